@@ -1,0 +1,20 @@
+"""Train a recommender on Ray, and learn whether the LLM was worth its cost."""
+
+from typing import TYPE_CHECKING, Any
+
+from recray.base.errors import InputError, RecrayError
+
+if TYPE_CHECKING:
+    from recray.api import check, compare, demo, load, run, tune
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "RecrayError", "check", "compare", "demo", "load", "run", "tune"]
+
+
+def __getattr__(name: str) -> Any:
+    """The functions load on first use, so that `recray --help` imports next to nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module 'recray' has no attribute {name!r}")
+    from recray import api
+
+    return getattr(api, name)

@@ -1,0 +1,3 @@
+from recray.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Ray Data, Train, Tune and hosted vLLM: the only importers of Ray."""

@@ -1,0 +1,1 @@
+"""Propagation, losses, sampling and the one training loop."""

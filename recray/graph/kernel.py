@@ -1,0 +1,134 @@
+"""Propagation over a symmetric, degree-normalised graph: on DGL where it has the device, else on torch's CSR."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from recray.base.errors import InputError
+
+NeighbourSum = Callable[[Tensor], Tensor]
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each step's large blocks back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def _dgl_sum(indptr: Tensor, indices: Tensor) -> NeighbourSum:
+    os.environ["DGLBACKEND"] = "pytorch"  # else the import prints, and writes to the home folder
+    import dgl
+
+    graph = dgl.graph(("csc", (indptr, indices, indices[:0])), num_nodes=len(indptr) - 1, idtype=torch.int32)
+    return lambda values: dgl.ops.copy_u_sum(graph, values)
+
+
+def _torch_sum(indptr: Tensor, indices: Tensor) -> NeighbourSum:
+    if indices.device.type == "cpu":  # the same CSR product, through a kernel that skips the multiplications by one
+        return lambda values: functional.embedding_bag(indices, values, indptr, mode="sum", include_last_offset=True)
+    with warnings.catch_warnings(action="ignore"):  # torch calls its CSR support beta
+        ones = torch.ones(len(indices), device=indices.device)
+        matrix = torch.sparse_csr_tensor(indptr, indices, ones, (len(indptr) - 1,) * 2)
+    return lambda values: matrix @ values
+
+
+@functools.cache
+def pick_kernel(wanted: str, device: torch.device) -> str:
+    if wanted == "torch":
+        return "torch"
+    try:
+        if not importlib.util.find_spec("dgl"):
+            raise ImportError("it is not installed")
+        indptr = torch.tensor([0, 1], dtype=torch.int32, device=device)
+        _dgl_sum(indptr, indptr[:1])(torch.ones(1, 1, device=device))
+    except Exception as error:  # DGL raises types of its own, from its import and for a device that it lacks
+        if wanted == "dgl":
+            raise InputError(f"train.kernel=dgl, but DGL can't run on {device.type}: {error}") from None
+        return "torch"
+    return "dgl"
+
+
+def bipartite(pairs: sparse.csr_array) -> sparse.csr_array:
+    """Users x items as an adjacency over nodes: the users, then the items."""
+    return sparse.block_array([[None, pairs], [pairs.T, None]], format="csr")
+
+
+class Graph:
+    """The operator A = D^-1/2 S D^-1/2. The scale sits on the nodes, since plain sums are the fast kernel."""
+
+    def __init__(self, adjacency: sparse.csr_array, device: torch.device, kernel: str = "auto") -> None:
+        indptr, indices = (
+            torch.from_numpy(a.astype(np.int32)).to(device) for a in (adjacency.indptr, adjacency.indices)
+        )
+        self._sum = {"dgl": _dgl_sum, "torch": _torch_sum}[pick_kernel(kernel, device)](indptr, indices)
+        self.scale = indptr.diff().clamp(min=1).float().rsqrt()[:, None]
+        self._square = self.scale.square()
+
+    def hop(self, values: Tensor) -> Tensor:
+        """A @ values."""
+        return _Hop.apply(values, self)
+
+    def layer_mean(self, table: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
+        """The given rows of (I + A + ... + A^layers) @ table / (layers + 1)."""
+        if rows is None:
+            rows = torch.arange(len(table), device=table.device)
+        return _LayerMean.apply(table, self, layers, rows)
+
+    def _hop(self, values: Tensor) -> Tensor:
+        return self._sum(values * self.scale).mul_(self.scale)
+
+    def _series(self, scaled: Tensor, layers: int) -> Tensor:
+        """D^1/2 (A + ... + A^layers) x, from D^-1/2 x, by Horner's rule: one pass over the nodes between sums."""
+        total = self._sum(scaled)
+        for _ in range(layers - 1):
+            total = self._sum(torch.addcmul(scaled, total, self._square, out=total))
+        return total
+
+
+class _Hop(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, graph: Graph) -> Tensor:
+        ctx.graph = graph
+        return graph._hop(values.detach())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.graph._hop(grad.contiguous()), None
+
+
+class _LayerMean(torch.autograd.Function):
+    """All the layers as one step. A is symmetric, so the backward pass is the same series and nothing is saved."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, graph: Graph, layers: int, rows: Tensor) -> Tensor:
+        ctx.call = graph, layers, rows
+        table = table.detach()
+        picked = table.index_select(0, rows)
+        if layers:
+            series = graph._series(table * graph.scale, layers)
+            picked.addcmul_(series.index_select(0, rows), graph.scale[rows]).div_(layers + 1)
+        return picked
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        graph, layers, rows = ctx.call
+        scaled = grad.new_zeros(len(graph.scale), grad.shape[1]).index_add_(0, rows, grad)
+        if not layers:
+            return scaled, None, None, None
+        series = graph._series(scaled.mul_(graph.scale / (layers + 1)), layers)
+        return series.mul_(graph.scale).addcdiv_(scaled, graph.scale), None, None, None

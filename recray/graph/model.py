@@ -1,0 +1,143 @@
+"""What the training loop asks of a model, and the base that graph models build on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from recray.data.events import Events, incidence
+from recray.graph.kernel import Graph, bipartite
+from recray.graph.losses import Shard, bpr, info_nce
+from recray.graph.sampling import Batch, Sampler
+from recray.graph.settings import ModelSettings
+from recray.ranking.scorer import Embeddings, Scorer
+
+MIN_BATCH, STEPS_PER_EPOCH = 2048, 16
+
+
+@dataclass
+class FitData:
+    """One window of events. Models hold only the items that have events in it, renumbered from 0."""
+
+    events: Events
+    edges: Events | None = None
+    extras: dict[str, Any] = field(default_factory=dict)  # what the model's `needs` names
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    kernel: str = "auto"
+
+    @cached_property
+    def items(self) -> np.ndarray:
+        return np.flatnonzero(self.events.popularity)
+
+    @cached_property
+    def local(self) -> np.ndarray:
+        """Each item's number in the model, or -1."""
+        return np.where(self.events.popularity > 0, np.cumsum(self.events.popularity > 0) - 1, -1)
+
+    def pairs(self, events: Events) -> sparse.csr_array:
+        shape = self.events.n_users, len(self.items)
+        users, items = events.users, np.append(self.local, -1)[np.minimum(events.items, len(self.local))]
+        keep = (users < shape[0]) & (items >= 0)
+        return incidence(users[keep], items[keep], shape)
+
+    @cached_property
+    def observed(self) -> sparse.csr_array:
+        return self.pairs(self.events)
+
+    @cached_property
+    def augmented(self) -> sparse.csr_array:
+        return self.observed if self.edges is None else self.observed.maximum(self.pairs(self.edges))
+
+    def graph(self, pairs: sparse.csr_array) -> Graph:
+        return Graph(bipartite(pairs), self.device, self.kernel)
+
+    def spread(self, item_vectors: Tensor) -> np.ndarray:
+        """Back to the window's item numbers, with zeros for items that have no events."""
+        vectors = np.zeros((self.events.n_items, item_vectors.shape[1]), np.float32)
+        vectors[self.items] = item_vectors.detach().cpu().numpy()
+        return vectors
+
+
+class Model(nn.Module):
+    needs: tuple[str, ...] = ()
+    table: nn.Parameter
+    row_ids: np.ndarray  # names the rows of `table` across windows: u for user u, -1 - i for item i
+
+    def __init__(self, data: FitData, settings: ModelSettings) -> None:
+        super().__init__()
+        self.data, self.settings = data, settings
+
+    def batches(self, shard: Shard) -> Iterable[Any]:
+        """One epoch. Every worker draws the same batches, and takes its shard of each loss."""
+        raise NotImplementedError
+
+    def loss(self, batch: Any) -> Tensor:
+        raise NotImplementedError
+
+    def scorer(self) -> Scorer:
+        raise NotImplementedError
+
+
+class GraphModel(Model):
+    """A table of node vectors, trained by BPR. Subclasses give `encode`, and may add to the loss."""
+
+    def __init__(self, data: FitData, settings: ModelSettings) -> None:
+        super().__init__(data, settings)
+        self.n_users = data.events.n_users
+        self.row_ids = np.concatenate([np.arange(self.n_users), -1 - data.items])
+        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(len(self.row_ids), settings.dim)))
+        self.sampler = Sampler(data.augmented, data.device)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.data.graph(self.data.augmented)
+
+    def encode(self, graph: Graph, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
+        """The loss beside BPR, given the encoded anchors."""
+        return 0.0
+
+    def batches(self, shard: Shard) -> Iterable[Batch]:
+        # Each step propagates over the whole graph, so a fixed number of steps keeps an epoch linear in the edges.
+        size = self.settings.batch_size or max(MIN_BATCH, -(-self.data.augmented.nnz // STEPS_PER_EPOCH))
+        return self.sampler.epoch(size, shard, anchors=self.contrasts)
+
+    @property
+    def contrasts(self) -> bool:
+        return self.settings.cl_weight > 0
+
+    def loss(self, batch: Batch) -> Tensor:
+        user, liked, other, anchors = batch.split(self.encode(self.graph, batch.rows))
+        loss = bpr(user, liked, other, batch.shard)
+        if self.settings.l2:
+            norms = user.square().sum() + liked.square().sum() + other.square().sum()
+            loss = loss + norms * (self.settings.l2 / len(user) / batch.shard.size)
+        return loss + self.added_loss(batch, anchors)
+
+    def contrast(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        settings = self.settings
+        return settings.cl_weight * info_nce(first, second, settings.temperature, settings.contrast_block, batch.shard)
+
+    def contrast_by_side(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        """Users against users, plus items against items."""
+        sizes = [batch.n_anchor_users, len(first) - batch.n_anchor_users]
+        (users, items), (other_users, other_items) = first.split(sizes), second.split(sizes)
+        return self.contrast(users, other_users, batch) + self.contrast(items, other_items, batch)
+
+    @property
+    def served_graph(self) -> Graph:
+        return self.graph
+
+    def scorer(self) -> Scorer:
+        nodes = self.encode(self.served_graph, torch.arange(len(self.table), device=self.table.device)).detach()
+        users = nodes[: self.n_users].cpu().numpy().copy()
+        return Embeddings(self.data.spread(nodes[self.n_users :]), self.data.local >= 0, users)

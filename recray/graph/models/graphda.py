@@ -1,0 +1,34 @@
+"""GraphDA (Fan et al., 2023): a fresh LightGCN on a graph rebuilt from a trained one's nearest pairs."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from recray.data.events import incidence
+from recray.graph.kernel import Graph
+from recray.graph.models.lightgcn import LightGCN
+from recray.ranking.nearest import nearest
+
+LINKS = 5
+
+
+def _links(sources: np.ndarray, targets: np.ndarray) -> sparse.csr_array:
+    best = nearest(sources, targets, LINKS, skip=np.arange(len(sources)) if sources is targets else None)
+    rows, places = np.nonzero(best >= 0)
+    return incidence(rows, best[rows, places], (len(sources), len(targets)))
+
+
+def rebuilt(users: np.ndarray, items: np.ndarray) -> sparse.csr_array:
+    one_way = [[_links(users, users), _links(users, items)], [_links(items, users), _links(items, items)]]
+    adjacency = sparse.block_array(one_way, format="csr")
+    return adjacency.maximum(adjacency.T).tocsr()
+
+
+class GraphDA(LightGCN):
+    needs = ("teacher",)
+
+    @cached_property
+    def graph(self) -> Graph:
+        data, teacher = self.data, self.data.extras["teacher"]
+        return Graph(rebuilt(teacher.user_vectors, teacher.item_vectors[data.items]), data.device, data.kernel)

@@ -1,0 +1,11 @@
+"""Matrix factorisation with BPR (Rendle et al., 2009)."""
+
+from torch import Tensor
+
+from recray.graph.kernel import Graph
+from recray.graph.model import GraphModel
+
+
+class MF(GraphModel):
+    def encode(self, graph: Graph, rows: Tensor) -> Tensor:
+        return self.table.index_select(0, rows)

@@ -1,0 +1,29 @@
+"""NGCF (Wang et al., 2019): weighted layers with a node-neighbour product, concatenated."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recray.graph.kernel import Graph
+from recray.graph.model import FitData, GraphModel
+from recray.graph.settings import ModelSettings
+
+
+class NGCF(GraphModel):
+    def __init__(self, data: FitData, settings: ModelSettings) -> None:
+        super().__init__(data, settings)
+        # A bias would dwarf the small starting vectors, and normalising would then make all the nodes alike.
+        self.plain = nn.ModuleList(nn.Linear(settings.dim, settings.dim, bias=False) for _ in range(settings.layers))
+        self.product = nn.ModuleList(nn.Linear(settings.dim, settings.dim, bias=False) for _ in range(settings.layers))
+
+    def encode(self, graph: Graph, rows: Tensor) -> Tensor:
+        values: Tensor = self.table
+        layers = [values.index_select(0, rows)]
+        for plain, product in zip(self.plain, self.product, strict=True):
+            around = graph.hop(values)
+            values = functional.leaky_relu(plain(around + values) + product(around * values), 0.2)
+            if self.training and self.settings.dropout:  # uniform draws are several times as fast as Bernoulli's
+                values = values * (torch.rand_like(values) >= self.settings.dropout)
+            values = functional.normalize(values)
+            layers.append(values.index_select(0, rows))
+        return torch.cat(layers, 1)

@@ -1,0 +1,1 @@
+"""The engine protocol, its engines and the reply store."""

@@ -1,0 +1,1 @@
+"""Item-item models, the knowledge graph, features, the reward model and fusion."""

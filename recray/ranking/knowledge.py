@@ -1,0 +1,74 @@
+"""GraphRAG-IRL's graph of items, categories and concepts, and its text index. Any part may be empty."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import sparse
+
+from recray.base.codec import record
+from recray.data.events import row_ids
+from recray.data.window import CATEGORY_SEPARATOR, Window
+from recray.ranking.item_item import neighbour_count
+from recray.ranking.kernels import to_csr, top_product
+from recray.ranking.scorer import Rules
+
+TOP_TAGS = 5
+MIN_SHARED_CONCEPTS = 2
+COMMON = 1000  # a term or concept on more items than this finds no neighbours: that search would be quadratic
+
+
+@record
+class Knowledge:
+    categories: sparse.csr_array  # items x categories, the commonest first
+    category_names: np.ndarray
+    concepts: sparse.csr_array  # items x concepts
+    top_tags: np.ndarray  # each item's commonest concepts, as text
+    text: sparse.csr_array  # items x terms: TF-IDF rows of unit length
+    links: sparse.csr_array  # items x items: the number of shared concepts, where it is two or more
+
+
+def _counts(items: Iterable[int], words: list[str], n_items: int, least: int) -> tuple[sparse.csr_array, np.ndarray]:
+    names = [word for word, count in sorted(Counter(words).items(), key=lambda x: (-x[1], x[0])) if count >= least]
+    column = {name: index for index, name in enumerate(names)}
+    pairs = np.array([(i, column[w]) for i, w in zip(items, words, strict=True) if w in column], np.int32).reshape(
+        -1, 2
+    )
+    matrix = sparse.csr_array((np.ones(len(pairs), np.float32), tuple(pairs.T)), shape=(n_items, len(names)))
+    return matrix, np.array(names, object)
+
+
+def _tfidf(texts: list[str]) -> sparse.csr_array:
+    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import, and not needed to serve
+
+    try:
+        return sparse.csr_array(TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32).fit_transform(texts))
+    except ValueError:  # no word occurs twice
+        return sparse.csr_array((len(texts), 0), dtype=np.float32)
+
+
+def similar_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Each row's nearest other rows by inner product."""
+    count = matrix.shape[0]
+    rare = matrix[:, np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]) <= COMMON)]
+    others = Rules(sparse.eye_array(count, format="csr"))
+    return to_csr(top_product(rare, rare.T.tocsr(), min(neighbour_count(count), 100), others), count)
+
+
+def build_knowledge(window: Window, min_tag_count: int) -> Knowledge:
+    n_items = window.events.n_items
+    listed = [(i, name) for i, text in enumerate(window.categories) for name in text.split(CATEGORY_SEPARATOR) if name]
+    categories, category_names = _counts((i for i, _ in listed), [name for _, name in listed], n_items, 1)
+    concepts, concept_names = _counts(window.tag_items, list(window.tag_words), n_items, min_tag_count)
+    by_count = concepts.indices[np.lexsort((concepts.indices, -concepts.data, row_ids(concepts)))]
+    top_tags = np.full(n_items, "", object)
+    for item in np.flatnonzero(np.diff(concepts.indptr)):
+        top_tags[item] = ", ".join(
+            concept_names[by_count[concepts.indptr[item] : concepts.indptr[item + 1]][:TOP_TAGS]]
+        )
+    categories.data[:], concepts.data[:] = 1, 1
+    links = similar_rows(concepts)
+    links.data[links.data < MIN_SHARED_CONCEPTS] = 0
+    links.eliminate_zeros()
+    text = _tfidf([" ".join(parts) for parts in zip(window.titles, window.categories, top_tags, strict=True)])
+    return Knowledge(categories, category_names, concepts, top_tags, text, links)

@@ -1,0 +1,68 @@
+"""The rerank at serving time: the same prompts and ballots, with the engine in this process and no Ray."""
+
+import asyncio
+import contextlib
+import secrets
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from recray.data.events import Queries
+from recray.llm.choice import Choice, endpoint_of
+from recray.llm.engine import Runner, judge
+from recray.llm.replica import Replica
+from recray.llm.server import Endpoint
+from recray.llm.settings import LlmSettings
+from recray.ranking.candidates import Candidates
+from recray.ranking.fusion import fuse
+from recray.ranking.scorer import Ranked
+from recray.serving.saved import SavedModel
+from recray.voting.ballots import kind
+from recray.voting.messages import Answers
+from recray.voting.prompts import Prompter
+from recray.voting.rerank import Reranker
+from recray.voting.settings import RerankSettings
+
+
+class LiveRerank:
+    def __init__(self, saved: SavedModel, url: str | None) -> None:
+        assert saved.rerank and saved.signals
+        llm = LlmSettings(**saved.rerank.llm | ({"engine": "server", "url": url} if url else {}))
+        self.settings, self.bias = RerankSettings(**saved.rerank.settings), saved.rerank.letter_bias
+        if llm.engine == "server":
+            choice = Choice.served(llm, **endpoint_of(llm).describe())
+        else:
+            choice = Choice.local(llm, llm.engine, llm.model or "")
+        hosted = None
+        if choice.engine == "vllm":
+            replica = Replica(llm, choice.model, choice.context, key := secrets.token_urlsafe(32))
+            weakref.finalize(self, replica.stop)
+            hosted = Endpoint([replica.url()], llm, key, llm.start_timeout)
+        candidates = Candidates(saved.signals, [], saved.reading["repeats"] == "keep")
+        prompter = Prompter(saved.rerank.template, llm.domain, choice.fits)
+        self.reranker = Reranker(self.settings, saved.window, candidates, prompter, saved.seed)
+        # A thread and a loop of its own, since the caller's may be running already, as in a notebook.
+        self._thread, self._loop, self._runner = (
+            ThreadPoolExecutor(1),
+            asyncio.new_event_loop(),
+            Runner(choice.open(hosted)),
+        )
+        weakref.finalize(self, _close, self._loop)
+
+    def __call__(self, queries: Queries, names: Sequence[str], lists: Ranked) -> Ranked:
+        lists = self.reranker.ordered(queries, lists)
+        rows = np.flatnonzero(lists.items[:, 1:].max(1, initial=-1) >= 0)
+        polls = self.reranker.polls(queries[rows], [names[row] for row in rows], lists[rows], self.bias)
+        answers: Answers = {}
+        self._thread.submit(self._loop.run_until_complete, self._runner.run(polls, answers)).result()
+        judge(Counter(kind(request, answers[request.key]) for poll in polls for request in poll.requests), answers)
+        strengths = self.reranker.strengths(lists, rows, polls, answers)
+        return fuse(lists, strengths, self.settings.alpha or 0, self.settings.fusion)
+
+
+def _close(loop: asyncio.AbstractEventLoop) -> None:
+    with contextlib.suppress(RuntimeError):
+        loop.close()

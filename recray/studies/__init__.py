@@ -1,0 +1,1 @@
+"""Many runs: searches under Ray Tune, and comparisons over seeds."""

@@ -1,0 +1,1 @@
+"""Prompts, ballots and their tally."""

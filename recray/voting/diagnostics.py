@@ -1,0 +1,56 @@
+"""What the votes decided, what they cost, and how far they can be trusted."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recray.voting import tally
+from recray.voting.ballots import kind, read
+from recray.voting.messages import Answers, Errand, Reply
+from recray.voting.poll import Poll
+
+
+def cost(errands: Sequence[Errand], answers: Answers) -> dict[str, Any]:
+    """Of the replies that count, whether this run or an earlier one paid for them."""
+    requests = {request.key: request for errand in errands for request in errand.needed(answers)}
+    replies = [reply for key in requests if isinstance(reply := answers[key], Reply)]
+    fields = ("prompt_tokens", "cached_tokens", "reply_tokens", "seconds")
+    return {
+        "replies": len(replies),
+        "kinds": dict(Counter(kind(request, answers[key]) for key, request in requests.items())),
+        **{name: sum(getattr(reply, name) for reply in replies) for name in fields},
+    }
+
+
+def _first_shares(ballots: np.ndarray) -> np.ndarray:
+    """Each ballot's first choice as a row of shares, split between equals."""
+    firsts = ballots == ballots.max(1, keepdims=True)
+    return firsts / firsts.sum(1, keepdims=True)
+
+
+def reliability(polls: list[Poll], answers: Answers, top: int) -> dict[str, Any]:
+    count = max((len(poll.question.lines) for poll in polls), default=0)
+    raw, corrected, agreement, bounds, votes = np.zeros(count), np.zeros(count), [], [], []
+    for poll in polls:
+        needed, ballots = poll.needed(answers), poll.ballots(answers)
+        votes.append(len(needed))
+        for request, order in zip(needed, poll.orders, strict=False):
+            reading, strengths = read(request, answers[request.key]), poll.strengths(request.vote, answers)
+            if not isinstance(reading, str) and strengths is not None:
+                raw[: len(order)] += _first_shares(reading[None])[0]
+                corrected[: len(order)] += _first_shares(strengths[order][None])[0]
+        if len(ballots):
+            bounds.append(tally.error_bound(ballots, top))
+        if len(ballots) > 1:  # the first two only: early stopping keeps asking just where votes disagree
+            first, second = _first_shares(ballots[:2])
+            agreement.append(first @ second)
+    return {
+        "votes_per_user": float(np.mean(votes)) if votes else 0.0,
+        "agreement": float(np.mean(agreement)) if agreement else None,
+        "agreement_by_chance": 1 / max(count, 1),
+        "first_choice_by_position": (raw / max(raw.sum(), 1)).tolist(),
+        "first_choice_by_position_corrected": (corrected / max(corrected.sum(), 1)).tolist(),
+        "median_error_bound": float(np.median(bounds)) if bounds else None,
+    }

@@ -1,0 +1,88 @@
+"""Templates filled with users' text, and trimmed to the model's context."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import resources
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from recray.base.errors import InputError
+from recray.base.files import Location
+from recray.data.window import CATEGORY_SEPARATOR, Window
+from recray.voting.messages import MARKER
+from recray.voting.poll import Question
+
+Fits = Callable[[str, int], bool]  # whether a prompt leaves room for a reply of this many tokens
+TITLE_WIDTH, MIN_WIDTH, MAX_CATEGORIES = 120, 12, 4
+_SLOT = "\x00"  # where the candidates go; `plain` keeps it out of users' text
+_DISARMED = str.maketrans({"<": "(", ">": ")", "[": "(", "]": ")", '"': "'"})
+
+
+def plain(text: str, width: int = TITLE_WIDTH) -> str:
+    """Text that stays on its line and inside its quotes, and that no tokeniser takes for a control token."""
+    text = " ".join(unicodedata.normalize("NFKC", text[: 4 * width]).split()).translate(_DISARMED)
+    text = text if text.isprintable() else "".join(filter(str.isprintable, text))
+    return re.sub(rf"(?i)({MARKER[:-1]})\s*:", r"\1", text)[:width]
+
+
+def describe(window: Window, item: int, width: int = TITLE_WIDTH) -> str:
+    title = plain(window.titles[item] or window.item_ids[item], width)
+    kinds = plain(", ".join(window.categories[item].split(CATEGORY_SEPARATOR)[:MAX_CATEGORIES]), width // 2)
+    return f'"{title}" {kinds}'.rstrip()
+
+
+def template_text(name: str, own: str | None = None) -> str:
+    if own is None:
+        return (resources.files(__package__) / "templates" / f"{name}.jinja").read_text()
+    try:
+        return Location.of(own).read().decode("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Can't read the template {own}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Prompter:
+    template: str
+    domain: str
+    fits: Fits
+
+    @cached_property
+    def _compiled(self) -> jinja2.Template:
+        environment = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+        return environment.from_string(self.template)
+
+    def render(self, **values: Any) -> str:
+        try:
+            return self._compiled.render(domain=self.domain, candidates=_SLOT, **values)
+        except jinja2.TemplateError as error:
+            raise InputError(f"The prompt template can't be filled in: {error}") from None
+
+    def question(
+        self, name: str, history: int, reply_tokens: int, content: Callable[[int, int], dict[str, Any]]
+    ) -> Question:
+        """`content(events, width)` gives the template's values, and the candidates' `lines`.
+
+        The oldest events go first; once few are left, titles are cut as well. A prompt that still does not
+        fit is sent, and fails alone.
+        """
+        width = TITLE_WIDTH
+        while True:
+            values = content(history, width)
+            lines = values.pop("lines", [])
+            before, slot, after = self.render(**values).partition(_SLOT)
+            if bool(slot) != bool(lines) or _SLOT in after:
+                raise InputError("The prompt template must hold {{ candidates }} exactly once.")
+            question = Question(name, before, lines, after)
+            # The margin covers other orders of the candidates, which may split into tokens differently.
+            if self.fits(question.prompt(range(len(lines))), reply_tokens + 8) or (history, width) == (1, MIN_WIDTH):
+                return question
+            if history <= 4:
+                width = max(width * 2 // 3, MIN_WIDTH)
+            history = max(history * 3 // 4, 1)
