@@ -13,6 +13,12 @@ from pyarrow import fs
 from recray.base.errors import InputError
 
 
+def below(folder: str, name: str) -> str:
+    """A path or URI within `folder`. A URI keeps its options."""
+    path, mark, options = folder.partition("?") if "://" in folder else (folder, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{options}"
+
+
 @dataclass(frozen=True)
 class Location:
     system: fs.FileSystem = field(compare=False)

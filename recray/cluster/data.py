@@ -65,8 +65,10 @@ def _mapped(
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1  # hands on each outcome as it comes
     dataset = ray.data.from_items([{"work": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))
-    pool = ray.data.ActorPoolStrategy(size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=in_flight)
-    mapped = dataset.map_batches(worker, batch_size=None, compute=pool, max_concurrency=in_flight, **options)
+    pool = ray.data.ActorPoolStrategy(
+        size=min(actors, len(jobs)), max_tasks_in_flight_per_actor=in_flight, max_concurrent_calls_per_actor=in_flight
+    )
+    mapped = dataset.map_batches(worker, batch_size=None, compute=pool, **options)
     for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):
         for outcome in map(pickle.loads, batch["outcome"]):
             if isinstance(outcome, RecrayError):

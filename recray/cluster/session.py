@@ -23,8 +23,10 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "THP_MEM_ALLOC_ENABLE": "1",  # torch then asks for huge pages, which speeds up gathers
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -69,6 +71,18 @@ def quiet_home() -> Iterator[str]:
         yield name
 
 
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Ray's C++ core announces its settings there as it starts. Its failures are raised all the same."""
+    sys.stderr.flush()
+    with open(os.devnull, "w") as nowhere, os.fdopen(os.dup(2), "w") as kept:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)
+
+
 def local_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -87,12 +101,16 @@ class Cluster(contextlib.ExitStack):
             "ray" in sys.modules and sys.modules["ray"].is_initialized()
         )
         self._ray: Any = None
+        self._notice = ""
 
     @property
     def ray(self) -> Any:
         if self._ray is None:
             self.enter_context(environment({key: os.environ.get(key, value) for key, value in QUIET.items()}))
-            self._ray = self._join() if self.joined else self._start()
+            with _without_stderr():
+                self._ray = self._join() if self.joined else self._start()
+            if self._notice:
+                say(self._notice)
             self._check_store()
         return self._ray
 
@@ -128,7 +146,7 @@ class Cluster(contextlib.ExitStack):
                 _node_ip_address="127.0.0.1",
             )
         if self.dashboard:
-            say(f"Ray dashboard: http://{context.dashboard_url} (its token is in {home}/{TOKEN_FILE})")
+            self._notice = f"Ray dashboard: http://{context.dashboard_url} (its token is in {home}/{TOKEN_FILE})"
         return ray
 
     def nodes(self) -> list[dict[str, Any]]:

@@ -30,14 +30,15 @@ def _rows(text: str, separator: str, quoted: bool) -> list[list[str]]:
     return list(csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=separator != " "))
 
 
-def _evenness(sample: str, separator: str) -> float:
-    """The share of rows with the commonest number of cells, if that is more than one."""
+def _evenness(sample: str, separator: str) -> tuple[float, int]:
+    """The share of rows with the commonest number of cells, if that is more than one; then that number."""
     rows = [row for row in _rows(*_narrowed(sample, separator), separator in ",;") if any(row)]
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
-        return 0.0
+        return 0.0, 0
+    width, count = widths.most_common(1)[0]
     # Titles and dates hold spaces, so those separate only if nothing else comes close.
-    return widths.most_common(1)[0][1] / len(rows) * (0.5 if separator == " " else 1)
+    return count / len(rows) * (0.5 if separator == " " else 1), 10**9 if separator in ("::", "\t") else width
 
 
 def _well_quoted(text: str, separator: str) -> bool:
@@ -63,7 +64,7 @@ def delimited(name: str, text: str, single: bool = False) -> Sheet:
         end = text.find("\n", end) + 1 or len(text)
     sample = text[:end]
     scores = {option: _evenness(sample, option) for option in SEPARATORS if not (single and option == " ")}
-    separator = max(scores, key=scores.__getitem__) if max(scores.values()) > 0.5 * single else ","
+    separator = max(scores, key=scores.__getitem__) if max(scores.values())[0] > 0.5 * single else ","
     (text, _), (sample, separator) = _narrowed(text, separator), _narrowed(sample, separator)
     quoted = separator in ",;" or _well_quoted(text, separator)
     padded = quoted and f'{separator} "' in sample
@@ -97,7 +98,9 @@ def delimited(name: str, text: str, single: bool = False) -> Sheet:
             table = arrow_csv.read_csv(
                 pa.BufferReader(content),
                 arrow_csv.ReadOptions(column_names=names, skip_rows=skip, block_size=2**24),
-                arrow_csv.ParseOptions(separator, '"' if quoted else False, True, False, has_quotes, False),
+                arrow_csv.ParseOptions(
+                    delimiter=separator, quote_char='"' if quoted else False, newlines_in_values=has_quotes
+                ),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.large_string()), include_columns=wanted),
             )
         except pa.ArrowInvalid:  # rows differ in length

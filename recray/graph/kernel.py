@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.errors import InputError
+from recray.graph.partial_sum import partial_sum
 
 NeighbourSum = Callable[[Tensor], Tensor]
 
@@ -77,7 +78,9 @@ class Graph:
         )
         self._sum = {"dgl": _dgl_sum, "torch": _torch_sum}[pick_kernel(kernel, device)](indptr, indices)
         self.scale = indptr.diff().clamp(min=1).float().rsqrt()[:, None]
-        self._square = self.scale.square()
+        self._square, self._csr = self.scale.square(), (indptr, indices)
+        self._partial = device.type == "cpu"
+        self._all = torch.arange(len(self.scale), device=device)
 
     def hop(self, values: Tensor) -> Tensor:
         """A @ values."""
@@ -85,19 +88,23 @@ class Graph:
 
     def layer_mean(self, table: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
         """The given rows of (I + A + ... + A^layers) @ table / (layers + 1)."""
-        if rows is None:
-            rows = torch.arange(len(table), device=table.device)
-        return _LayerMean.apply(table, self, layers, rows)
+        rows = self._all if rows is None else rows
+        return _LayerMean.apply(table, self, layers, rows) if layers else table.index_select(0, rows)
 
     def _hop(self, values: Tensor) -> Tensor:
         return self._sum(values * self.scale).mul_(self.scale)
 
-    def _series(self, scaled: Tensor, layers: int) -> Tensor:
-        """D^1/2 (A + ... + A^layers) x, from D^-1/2 x, by Horner's rule: one pass over the nodes between sums."""
-        total = self._sum(scaled)
-        for _ in range(layers - 1):
-            total = self._sum(torch.addcmul(scaled, total, self._square, out=total))
-        return total
+    def _sum_into(self, nodes: Tensor, values: Tensor) -> Tensor:
+        """The given rows of D^-1/2 S values."""
+        if self._partial:
+            return partial_sum(*self._csr, nodes, self._all, values, self.scale)
+        return self._sum(values).index_select(0, nodes).mul_(self.scale[nodes])
+
+    def _sum_from(self, nodes: Tensor, values: Tensor, scale: Tensor) -> Tensor:
+        """scale * S x, where x is zero but for `values` at the given rows."""
+        if self._partial:
+            return partial_sum(*self._csr, self._all, nodes, values, scale)
+        return self._sum(values.new_zeros(len(scale), values.shape[1]).index_add_(0, nodes, values)).mul_(scale)
 
 
 class _Hop(torch.autograd.Function):
@@ -112,23 +119,28 @@ class _Hop(torch.autograd.Function):
 
 
 class _LayerMean(torch.autograd.Function):
-    """All the layers as one step. A is symmetric, so the backward pass is the same series and nothing is saved."""
+    """All the layers as one step, by Horner's rule. A is symmetric, so the backward pass needs nothing saved."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, graph: Graph, layers: int, rows: Tensor) -> Tensor:
-        ctx.call = graph, layers, rows
-        table = table.detach()
-        picked = table.index_select(0, rows)
-        if layers:
-            series = graph._series(table * graph.scale, layers)
-            picked.addcmul_(series.index_select(0, rows), graph.scale[rows]).div_(layers + 1)
-        return picked
+        # Finding the distinct rows would make a GPU wait for the host.
+        nodes, places = rows.unique(return_inverse=True) if graph._partial else (rows, None)
+        ctx.call, table = (graph, layers, nodes, places), table.detach()
+        inner = scaled = table * graph.scale
+        for _ in range(layers - 1):
+            inner = graph._sum(inner)
+            torch.addcmul(scaled, inner, graph._square, out=inner)
+        picked = graph._sum_into(nodes, inner).add_(table.index_select(0, nodes)).div_(layers + 1)
+        return picked if places is None else picked.index_select(0, places)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        graph, layers, rows = ctx.call
-        scaled = grad.new_zeros(len(graph.scale), grad.shape[1]).index_add_(0, rows, grad)
-        if not layers:
-            return scaled, None, None, None
-        series = graph._series(scaled.mul_(graph.scale / (layers + 1)), layers)
-        return series.mul_(graph.scale).addcdiv_(scaled, graph.scale), None, None, None
+        graph, layers, nodes, places = ctx.call
+        if places is not None:
+            grad = grad.new_zeros(len(nodes), grad.shape[1]).index_add_(0, places, grad)
+        scaled = grad * (graph.scale[nodes] / (layers + 1))
+        scales = [graph._square] * (layers - 1) + [graph.scale]
+        total = graph._sum_from(nodes, scaled, scales[0])
+        for scale in scales[1:]:
+            total = graph._sum(total.index_add_(0, nodes, scaled)).mul_(scale)
+        return total.index_add_(0, nodes, grad / (layers + 1)), None, None, None

@@ -116,12 +116,9 @@ class GraphModel(Model):
         return self.settings.cl_weight > 0
 
     def loss(self, batch: Batch) -> Tensor:
-        user, liked, other, anchors = batch.split(self.encode(self.graph, batch.rows))
-        loss = bpr(user, liked, other, batch.shard)
-        if self.settings.l2:
-            norms = user.square().sum() + liked.square().sum() + other.square().sum()
-            loss = loss + norms * (self.settings.l2 / len(user) / batch.shard.size)
-        return loss + self.added_loss(batch, anchors)
+        encoded = self.encode(self.graph, batch.rows)
+        loss = bpr(encoded, len(batch.user), self.settings.l2, batch.shard)
+        return loss + self.added_loss(batch, batch.anchor_part(encoded))
 
     def contrast(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
         settings = self.settings

@@ -28,9 +28,9 @@ class Batch:
     def rows(self) -> Tensor:
         return torch.cat([self.user, self.liked, self.other, self.anchors])
 
-    def split(self, encoded: Tensor) -> tuple[Tensor, ...]:
-        """The encoded `rows`, as their four parts."""
-        return encoded.split([len(self.user)] * 3 + [len(self.anchors)])
+    def anchor_part(self, encoded: Tensor) -> Tensor:
+        """Of the encoded `rows`."""
+        return encoded[3 * len(self.user) :]
 
 
 class Sampler:

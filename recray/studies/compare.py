@@ -11,7 +11,7 @@ import pandas as pd
 
 from recray.base.console import say
 from recray.base.errors import InputError
-from recray.base.files import Location
+from recray.base.files import Location, below
 from recray.base.seeds import digest
 from recray.cluster.session import Cluster
 from recray.config import Config
@@ -25,14 +25,18 @@ SHOWN = ("ndcg@10", "recall@10", "aplt@10", "hr@5", "ndcg@5", "mrr")
 
 def _plans(config: Config, experiment: ExperimentSettings) -> list[tuple[str | None, Config]]:
     """The job itself, with its baselines, and then each variant, with none. All share one store."""
-    out, plans = config.out.rstrip("/"), []
+    out, plans = config.out, []
     variants: dict[str | None, Any] = {None: {}} | {
         name: changes or {} for name, changes in experiment.variants.items()
     }
     for seed in dict.fromkeys(experiment.seeds):
         for name, changes in variants.items():
             folder = "base" if name is None else f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest(name)[:4]}"
-            where = {"out": f"{out}/{folder}-seed{seed}", "store": config.store or f"{out}/store", "seed": seed}
+            where = {
+                "out": below(out, f"{folder}-seed{seed}"),
+                "store": config.store or below(out, "store"),
+                "seed": seed,
+            }
             plans.append((name, config.changed({} if name is None else {"baselines": []}, changes, where)))
     return plans
 

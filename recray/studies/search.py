@@ -14,7 +14,7 @@ import yaml
 
 from recray.base.console import progress, say
 from recray.base.errors import RecrayError
-from recray.base.files import Location
+from recray.base.files import Location, below
 from recray.base.seeds import seed_for
 from recray.cluster.session import Cluster
 from recray.cluster.tune import Search, run_trials
@@ -167,7 +167,7 @@ def tune(config: Config, study: StudySettings) -> tuple[pd.DataFrame, Row]:
             raise RecrayError(f"No trial finished. The first said: {table['error'].iloc[0]}")
         best = table.loc[table[table["pareto"]]["ndcg@10"].idxmax()]
         settings = best["point"] | {ALPHA: float(best[ALPHA])}
-        where = {"out": f"{config.out.rstrip('/')}/best", "store": config.store or f"{config.out.rstrip('/')}/store"}
+        where = {"out": below(config.out, "best"), "store": config.store or below(config.out, "store")}
         chosen = space.at(settings).changed(where)
         (out / "best.yaml").write(yaml.safe_dump(chosen.model_dump(mode="json", exclude_unset=True), sort_keys=False))
         say(f"Trial {best['trial']} won: {settings}. Running it on test.")

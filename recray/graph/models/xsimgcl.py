@@ -14,4 +14,4 @@ class XSimGCL(NoisyModel):
         return mean(layers)
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
-        return self.contrast_by_side(anchors, batch.split(self.first_layer)[3], batch)
+        return self.contrast_by_side(anchors, batch.anchor_part(self.first_layer), batch)

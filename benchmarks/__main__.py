@@ -1,0 +1,81 @@
+"""Each command prints one line of JSON figures for each thing measured. Run nothing else meanwhile."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.common import measure, show
+
+app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
+Settings = Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")]
+_scratch = tempfile.TemporaryDirectory()
+SCRATCH = Path(_scratch.name)
+
+
+@app.command()
+def epochs(splits: list[Path], models: str = "lightgcn,votegcl,sgl,xsimgcl", recbole: Path | None = None) -> None:
+    """Epoch times on the VoteGCL authors' splits. --recbole names the Python of an environment that has RecBole."""
+    from benchmarks import epochs
+
+    epochs.main(splits, SCRATCH, models.split(","), recbole)
+
+
+@app.command()
+def voting(data: Path, settings: Settings = None, users: int = 32, reliability: bool = True) -> None:
+    """The default ballots beside 8 serial calls."""
+    from benchmarks import voting
+
+    voting.speed(voting.Bench(data, SCRATCH, users, settings or []), reliability)
+
+
+@app.command()
+def ballots(data: Path, settings: Settings = None, users: int = 32, votes: int = 4) -> None:
+    """The three ballot forms' cost, stability and hit rate."""
+    from benchmarks import voting
+
+    voting.forms(voting.Bench(data, SCRATCH, users, settings or [], with_hit=True), votes)
+
+
+@app.command()
+def scale(settings: Settings = None, rows: str = "200000,2000000") -> None:
+    """The pipeline without an LLM, on generated logs."""
+    from benchmarks import scale
+
+    scale.growth(SCRATCH, [int(size) for size in rows.split(",")], settings or [])
+
+
+@app.command()
+def reading(rows: int = 10_000_000) -> None:
+    """Reading and splitting a generated CSV."""
+    from benchmarks import scale
+
+    scale.reading(SCRATCH, rows)
+
+
+@app.command()
+def serving(run: Path) -> None:
+    """The Python calls and the commands, on a finished run."""
+    from benchmarks import scale
+
+    scale.serving(run, SCRATCH)
+
+
+@app.command()
+def command(words: list[str]) -> None:
+    """Time and peak memory of any recray command."""
+    show(" ".join(words), **measure(*words))
+
+
+@app.command("all")
+def everything(movielens: Path, splits: list[Path]) -> None:
+    """All that needs no LLM."""
+    epochs(splits)
+    command(["run", f"data.interactions={movielens}", "llm.engine=none", f"out={SCRATCH / 'run'}"])
+    serving(SCRATCH / "run")
+    reading()
+    scale()
+
+
+app()
