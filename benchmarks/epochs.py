@@ -99,7 +99,7 @@ def recbole_epoch(python: Path, split: Path, scratch: Path) -> float:
 
 
 def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | None) -> None:
-    """A given test file holds out one event of each user, so times are scaled up to all the edges that the baseline has."""
+    """Validation takes one event from each user, so times are scaled up to the baseline's edges."""
     with Cluster(None) as cluster:
         cluster.nodes()
         for split in splits:

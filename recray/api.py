@@ -52,7 +52,8 @@ def _tree(job: Job, changes: tuple[Change, ...], keywords: dict[str, Any]) -> Tr
     if isinstance(job, Mapping) or (
         isinstance(job, str) and "=" in job and not os.path.isfile(job) and "://" not in job.partition("=")[0]
     ):
-        job, changes = None, (job, *changes)
+        changes = (job, *changes)
+        job = None
     if not isinstance(job, str | os.PathLike | None):
         raise InputError("A job is a file or a dict of settings. Give a DataFrame as interactions=...")
     tables = {

@@ -248,7 +248,8 @@ def test_published_layouts(tmp_path, name):
 
 
 def test_kuairand_keeps_clicks_only(tmp_path):
-    log = "user_id,video_id,date,hourmin,time_ms,is_click,play_time_ms\n0,1,20220411,1,1649675512388,1,9\n0,2,20220411,1,1649675513388,0,9\n"
+    log = "user_id,video_id,date,hourmin,time_ms,is_click,play_time_ms\n"
+    log += "0,1,20220411,1,1649675512388,1,9\n0,2,20220411,1,1649675513388,0,9\n"
     saved(tmp_path, log, "log_standard_4_08_to_4_21_pure.csv")
     saved(
         tmp_path,

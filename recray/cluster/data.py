@@ -53,11 +53,8 @@ class Asker:
             yield {"outcome": [pickle.dumps(outcome)]}
 
 
-def _mapped(
-    cluster: Cluster, jobs: list[Any], worker: type, actors: int, in_flight: int, **options: Any
-) -> Iterator[Any]:
+def _mapped(jobs: list[Any], worker: type, actors: int, in_flight: int, **options: Any) -> Iterator[Any]:
     """The outcomes, in any order. Pickles only travel between this run's own processes."""
-    ray = cluster.ray
     import ray.data
 
     hush()
@@ -99,9 +96,7 @@ def ask(
         some = errands[first : first + size]
         jobs.append((some, {r.key: stored[r.key] for errand in some for r in errand.requests if r.key in stored}))
     arguments = choice, endpoint, replies, share.threads
-    return _mapped(
-        cluster, jobs, Asker, actors, in_flight, fn_constructor_args=arguments, num_cpus=share.cpus, num_gpus=gpus
-    )
+    return _mapped(jobs, Asker, actors, in_flight, fn_constructor_args=arguments, num_cpus=share.cpus, num_gpus=gpus)
 
 
 class BlockWorker:
@@ -117,12 +112,12 @@ class BlockWorker:
 
 
 def spread(cluster: Cluster | None, work: Callable[[slice], T], count: int) -> list[T]:
-    """`work` over the rows 0 to `count`: here in one call, or in blocks over the nodes of a cluster that has several."""
+    """`work` over the rows 0 to `count`: here in one call, or in blocks over a cluster's several nodes."""
     if cluster is None or not cluster.joined or count <= SPREAD_BLOCK or len(cluster.nodes()) < 2:
         return [work(slice(0, count))]
     actors = resources.cpu_nodes(cluster)
     share = resources.share(cluster, actors, 0, "the cluster")
     arguments = [cluster.ray.put(cluster.ray.cloudpickle.dumps(work))], share.threads
     jobs = [slice(start, start + SPREAD_BLOCK) for start in range(0, count, SPREAD_BLOCK)]
-    done = dict(_mapped(cluster, jobs, BlockWorker, actors, 1, fn_constructor_args=arguments, num_cpus=share.cpus))
+    done = dict(_mapped(jobs, BlockWorker, actors, 1, fn_constructor_args=arguments, num_cpus=share.cpus))
     return [done[rows.start] for rows in jobs]

@@ -58,7 +58,7 @@ def train(
             resources_per_worker={"CPU": share.cpus, "memory": 2**20} | ({"GPU": 1} if share.gpus else {}),
             placement_strategy="PACK" if share.gpus else "SPREAD",
         ),
-        run_config=ray.train.RunConfig(
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]
             name="train",
             storage_path=folder.path,
             storage_filesystem=folder.system,

@@ -38,7 +38,7 @@ def _searcher(search: Search) -> Any:
     single = len(search.goals) == 1
     metrics, modes = list(search.goals), list(search.goals.values())
     sampler = optuna.samplers.TPESampler(seed=search.seed, n_startup_trials=6)
-    searcher = OptunaSearch(
+    searcher: Any = OptunaSearch(
         search.space, metrics[0] if single else metrics, modes[0] if single else modes, sampler=sampler
     )
     for point, scores in search.known:

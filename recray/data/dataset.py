@@ -167,8 +167,9 @@ def _catalogue(inputs: Inputs, logged: np.ndarray) -> pd.DataFrame:
     matched = (catalogue.index.get_indexer(logged) >= 0).sum()
     if matched <= MIN_MATCH * len(logged):
         raise InputError(
-            f"data.items: only {matched:,} of the log's {len(logged):,} items are in the catalogue. The log has ids like "
-            f"{list(logged[:3])}, the catalogue {list(catalogue.index[:3])}. Check data.item_columns.id and data.columns.item."
+            f"data.items: only {matched:,} of the log's {len(logged):,} items are in the catalogue. "
+            f"The log has ids like {list(logged[:3])}, the catalogue {list(catalogue.index[:3])}. "
+            "Check data.item_columns.id and data.columns.item."
         )
     return catalogue
 

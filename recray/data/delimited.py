@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -26,7 +27,7 @@ def _narrowed(text: str, separator: str) -> tuple[str, str]:
 
 
 def _rows(text: str, separator: str, quoted: bool) -> list[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return list(csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=separator != " "))
 
 
@@ -73,7 +74,7 @@ def delimited(name: str, text: str, single: bool = False) -> Sheet:
 
     def by_row(skip: int, width: int, columns: Sequence[int]) -> list[pa.Array]:
         """Pads short rows, and names a row that can't be right."""
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         lines = (line.decode() for line in io.BytesIO(content))
         reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=padded)
         cells: list[list[str]] = [[] for _ in columns]

@@ -90,7 +90,7 @@ def _rows_with(columns: Mapping[str, Column], roles: tuple[str, ...]) -> tuple[d
         keep &= ~np.all([pc.equal(text[role], columns[role].label).to_numpy(False) for role in roles], 0) | all(
             columns[role].label.isdecimal() for role in roles
         )
-    used, odd = filled.any(0) & ~filled.all(0), np.flatnonzero(~filled.any(0))
+    used, odd = np.asarray(filled.any(0) & ~filled.all(0)), np.flatnonzero(~filled.any(0))
     for column in columns.values() if len(odd) else ():
         used[odd] |= pc.not_equal(values.texts(Column(column.values.take(odd), "", "")), "").to_numpy(False)
     return text, pa.array(keep), int(used.sum())
@@ -114,7 +114,8 @@ def _present(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str | N
 def read_log(source: Any, key: str, settings: DataSettings, pairs_only: bool = False, lenient: bool = False) -> Log:
     """`lenient` is for a side file, which may use the usual column names in place of the log's."""
     given = settings.columns.model_dump() | ({"time": "none", "rating": "none"} if pairs_only else {})
-    users, items, ratings, stamps, without_id, labels = [], [], [], [], 0, {}
+    users, items, ratings, stamps, without_id = [], [], [], [], 0
+    labels: dict[str, str] = {}
     for sheet in sheets(source, key):
         table, roles = find_columns(sheet, LOG, _present(sheet, given) if lenient else given)
         columns = table.read(roles)

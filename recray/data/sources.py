@@ -42,7 +42,12 @@ class Part:
     def _open(self) -> Iterator[IO[bytes]]:
         try:
             with self.file.open() as stream:
-                yield zipfile.ZipFile(stream).open(self.member) if self.member else stream
+                if not self.member:
+                    yield stream
+                    return
+                with zipfile.ZipFile(stream) as archive, archive.open(self.member) as member:
+                    self._check(archive.getinfo(self.member).file_size)
+                    yield member
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
             raise InputError(f"Can't read {self}: {error}") from None
 
@@ -53,8 +58,6 @@ class Part:
     def read(self) -> bytes:
         self._check(self.file.info().size or 0)
         with self._open() as stream:
-            if self.member:
-                self._check(zipfile.ZipFile(self.file.open()).getinfo(self.member).file_size)
             content = bytes(stream.read())
             if content.startswith(b"\x1f\x8b"):
                 packed, unpacked = gzip.GzipFile(fileobj=io.BytesIO(content)), io.BytesIO()

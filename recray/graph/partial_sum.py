@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 STRIPE = 32  # rows are dealt out to the threads in stripes, since users' and items' degrees differ so much
 
 
@@ -44,12 +45,12 @@ def _sums(
 def partial_sum(
     indptr: Tensor, indices: Tensor, targets: Tensor, sources: Tensor, values: Tensor, scale: Tensor
 ) -> Tensor:
-    """For each target, its `scale` times the sum over its neighbours among the sources. `values` has a row for each source."""
+    """For each target, its `scale` times the sum of `values` over its neighbours among the sources."""
     slots = np.full(len(indptr) - 1, -1, np.int32)
     slots[sources.numpy()] = np.arange(len(sources), dtype=np.int32)
     out, threads = (
         values.new_empty(len(targets), values.shape[1]),
-        min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS),
+        min(torch.get_num_threads(), MOST_THREADS),
     )
     numba.set_num_threads(threads)
     _sums(

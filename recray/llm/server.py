@@ -47,10 +47,10 @@ class Endpoint:
     def describe(self) -> dict[str, Any]:
         """The model's name, its context length, and whether the server is vLLM."""
         wanted, problem = self.settings.model, ""
-        with httpx.Client(**self.client_options() | {"timeout": 20}) as client:
+        with httpx.Client(**self.client_options()) as client:
             for url in self.urls:
                 try:
-                    response = client.get(f"{url}/models")
+                    response = client.get(f"{url}/models", timeout=20)
                 except httpx.HTTPError as error:
                     problem = f"{url}: {self.scrubbed(repr(error))}"
                     continue

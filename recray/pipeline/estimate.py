@@ -65,7 +65,9 @@ def _stages(job: Job, llm: Llm) -> dict[str, dict[str, float]]:
         )
         own = line * (rerank.top + rerank.history) + 8 * rerank.top + 150
         stages["rerank"] = stage(count, 1, 0, own, FORMS[rerank.ballot].max_tokens(rerank.top))
-    people, things = (min(n, config.profiles.limit or n) for n in (events.n_users, np.count_nonzero(events.popularity)))
+    people, things = (
+        min(n, config.profiles.limit or n) for n in (events.n_users, int(np.count_nonzero(events.popularity)))
+    )
     for need in sorted(needs):
         sizes = (
             (people, 1, 0, shared, ballot)
@@ -119,7 +121,8 @@ def survey(job: Job, llm: Llm) -> dict[str, Any]:
         lines.append(f"LLM: {work['model']} on the {work['engine']} engine.")
         lines.append(
             f"LLM work, at most: {work['requests']:,} requests ({stages}{'; capped by the budget' * work['capped']}), "
-            f"about {work['tokens']:,} tokens and an estimated {duration(work['seconds'])} at {work['rate']:,.0f} tokens a second. "
+            f"about {work['tokens']:,} tokens and an estimated {duration(work['seconds'])} "
+            f"at {work['rate']:,.0f} tokens a second. "
             "Stored replies and early stopping make it less; llm.max_requests and llm.max_tokens cap it."
         )
     return {"data": summary, "llm": work, "lines": lines}

@@ -87,9 +87,11 @@ def execute(fit: Fit, kernel: str, device: torch.device, shard: Shard = WHOLE, o
     extras = {name: ref.get() for name, ref in fit.extras.items()}
     if fit.teacher:
         extras["teacher"] = fit.teacher.slot.require().get().scorer
-    data = FitData(fit.events.get(), fit.edges and fit.edges.get(), extras, device, kernel)
-    warm = fit.warm and fit.warm.slot.require().get()
-    training = Training(data, fit.settings, fit.seed, fit.targets and fit.targets.get(), warm, fit.repeats, shard)
+    data = FitData(fit.events.get(), fit.edges.get() if fit.edges else None, extras, device, kernel)
+    warm = fit.warm.slot.require().get() if fit.warm else None
+    training = Training(
+        data, fit.settings, fit.seed, fit.targets.get() if fit.targets else None, warm, fit.repeats, shard
+    )
     if saved := fit.checkpoints.find():
         training.restore(saved.get())
     start, resumed, saved = time.perf_counter(), training.epoch, None

@@ -153,9 +153,10 @@ class Job:
             )
             if not len(exam.users):
                 raise InputError(
-                    f"There is nothing to {'validate' if part == VALID else 'test'} on: no user has a held-out event whose "
-                    f"item occurs earlier in the log. Of {data.summary['users']:,} users, "
-                    f"{data.summary['users_too_short_to_split']:,} are too short to split. Check data.columns and the split."
+                    f"There is nothing to {'validate' if part == VALID else 'test'} on: no user has a held-out "
+                    f"event whose item occurs earlier in the log. Of {data.summary['users']:,} users, "
+                    f"{data.summary['users_too_short_to_split']:,} are too short to split. "
+                    "Check data.columns and the split."
                 )
             return self.store.put("exam", exam)
 

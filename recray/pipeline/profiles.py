@@ -55,7 +55,8 @@ def _profiles(job: Job, llm: Llm, with_factors: bool) -> Profiles:
             values: dict[str, Any] = {"factors": settings.factors if with_factors else [], "item": None}
             if node >= events.n_users:
                 return values | {"item": describe(window, node - events.n_users, width)}
-            return values | {"history": history_lines(window, events, *events.indptr[node : node + 2], count, width)}
+            start, end = events.indptr[node : node + 2]
+            return values | {"history": history_lines(window, events, start, end, count, width)}
 
         return Request(prompter.question("", HISTORY, settings.tokens, content).before, "text", 0, settings.tokens)
 

@@ -64,7 +64,7 @@ def ask(job: Job, llm: Llm, system: System, settings: RerankSettings, part: int,
         settings, window, Candidates(signals(job, fit).get(), [], job.repeats), llm.prompter("rerank"), seed
     )
     ordered = reranker.ordered(queries, base)
-    held = hits(ordered.items[:, : settings.top], exam.wanted).any(1)
+    held = hits(ordered.items[:, : settings.top], exam.wanted).sum(1) > 0
     rows = np.flatnonzero((held | (part == TEST)) & (ordered.items[:, 1:].max(1, initial=-1) >= 0))
     polls = reranker.polls(queries[rows], window.user_ids[exam.users[rows]], ordered[rows])
     count = llm.afford(polls, share)

@@ -74,7 +74,7 @@ def _saved(
         knowledge.text,
         vectors,
         known,
-        edges and edges.get(),
+        edges.get() if edges else None,
         reranking,
         reading,
         config.seed,

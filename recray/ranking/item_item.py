@@ -33,7 +33,7 @@ def product(left: sparse.csr_array, right: np.ndarray) -> torch.Tensor:
 
 @record
 class Ease(DenseScorer):
-    """The weights are `left @ right` less its diagonal, over the items in `known`. No `left` stands for the identity."""
+    """The weights are `left @ right` less its diagonal, over the `known` items. No `left` means the identity."""
 
     left: np.ndarray | None
     right: np.ndarray

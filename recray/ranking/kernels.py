@@ -26,8 +26,8 @@ def in_threads(work: Callable[[slice], T], count: int, size: int) -> list[T]:
 
 def _parts(matrix: sparse.csr_array) -> Csr:
     """One signature for every matrix, so that each kernel compiles once."""
-    indptr, indices = (np.require(part, np.int32, "CW") for part in (matrix.indptr, matrix.indices))
-    return indptr, indices, np.require(matrix.data, np.float32, "CW")
+    indptr, indices = (np.require(part, np.int32, ["C", "W"]) for part in (matrix.indptr, matrix.indices))
+    return indptr, indices, np.require(matrix.data, np.float32, ["C", "W"])
 
 
 def to_csr(ranked: Ranked, n_columns: int) -> sparse.csr_array:
@@ -217,15 +217,15 @@ def affinity(
     """
     out = np.zeros((*candidates.shape, weights.shape[1]), np.float32)
     matrices = _parts(left), _parts(left if right is None else right)
-    members, candidates = (np.require(part, np.int32, "CW") for part in (members, candidates))
-    weights = np.require(weights, np.float32, "CW")
+    members, candidates = (np.require(part, np.int32, ["C", "W"]) for part in (members, candidates))
+    weights = np.require(weights, np.float32, ["C", "W"])
     _affinity(starts, members, weights, *matrices, right is None, left.shape[1], candidates, out)
     return out
 
 
 @compiled
 def count_until(starts: np.ndarray, times: np.ndarray, candidates: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Queries x candidates x limits: how many of the item's sorted times lie at or before each of the query's limits."""
+    """Queries x candidates x limits: how many of the item's sorted times are at or before the limit."""
     out = np.empty((*candidates.shape, limits.shape[1]), np.float32)
     for query in range(len(candidates)):
         for place, item in enumerate(candidates[query]):

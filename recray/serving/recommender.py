@@ -149,7 +149,7 @@ class Recommender:
             work = lambda rows, some=some: plain._top(some[rows], depth, unseen, allowed)  # noqa: E731
             lists, empty = Ranked.join(spread(work, len(some.names))), some.queries.starts == some.queries.ends
             if live and not empty.all():
-                fused = live(some.queries[~empty], list(some.names[~empty]), lists[~empty])
+                fused = live(some.queries[~empty], some.names[~empty], lists[~empty])
                 lists.items[~empty], lists.scores[~empty] = fused.items, fused.scores
             lists = Ranked(lists.items[:, :k], lists.scores[:, :k])
             extra = {"fallback": np.broadcast_to(empty[:, None], lists.items.shape)} if marked else {}

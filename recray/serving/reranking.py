@@ -5,7 +5,6 @@ import contextlib
 import secrets
 import weakref
 from collections import Counter
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -52,10 +51,10 @@ class LiveRerank:
         )
         weakref.finalize(self, _close, self._loop)
 
-    def __call__(self, queries: Queries, names: Sequence[str], lists: Ranked) -> Ranked:
+    def __call__(self, queries: Queries, names: np.ndarray, lists: Ranked) -> Ranked:
         lists = self.reranker.ordered(queries, lists)
         rows = np.flatnonzero(lists.items[:, 1:].max(1, initial=-1) >= 0)
-        polls = self.reranker.polls(queries[rows], [names[row] for row in rows], lists[rows], self.bias)
+        polls = self.reranker.polls(queries[rows], names[rows], lists[rows], self.bias)
         answers: Answers = {}
         self._thread.submit(self._loop.run_until_complete, self._runner.run(polls, answers)).result()
         judge(Counter(kind(request, answers[request.key]) for poll in polls for request in poll.requests), answers)

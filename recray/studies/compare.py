@@ -64,7 +64,7 @@ def _rerank_rows(name: str, outcome: Outcome) -> list[dict[str, Any]]:
     rows = []
     for report in (report for report in outcome.metrics["rerank"] if "test" in report):
         label = f"{name} + LLM ({report['shortlist']} shortlist, {report['prompt']} prompt"
-        for alpha, test in dict([(report["alpha"], report["test"]), (1.0, report["test_llm_alone"])]).items():
+        for alpha, test in {report["alpha"]: report["test"], 1.0: report["test_llm_alone"]}.items():
             row = {"system": f"{label}, alpha {alpha:g})", "seeds": 1, "users": test["effect"]["users"]}
             row |= {key: test[key] for key in SHOWN if key in test} | dict(
                 zip(("low", "high"), test["interval"], strict=True)
@@ -99,7 +99,7 @@ def compare(config: Config, experiment: ExperimentSettings) -> pd.DataFrame:
                 by_user[label].append(pd.Series(outcome.test_ndcg[system], outcome.test_users))
             if plan.seed == experiment.seeds[0]:
                 reranks += _rerank_rows(variant or outcome.metrics["selected"], outcome)
-    # Each user's mean over the seeds is one draw: the seeds share their users, so they are no new evidence about others.
+    # Each user's mean over the seeds is one draw, since the seeds share their users.
     users = {label: pd.concat(series, axis=1).mean(axis=1) for label, series in by_user.items()}
     reference, rows = experiment.reference or config.model.name, []
     for label, runs in means.items():

@@ -151,8 +151,10 @@ def tune(config: Config, study: StudySettings) -> tuple[pd.DataFrame, Row]:
             slot = job.store.slot(
                 "study", key, shipped.config.model_dump(exclude={"out", "store", "train", "baselines"})
             )
-            rows = [row | {"trial": n} for n, row in enumerate(_search(job, trial, out / "tune", slot, goals))]
-            rows = [row | {ALPHA: 0.0, "eligible": row["status"] == "finished"} for row in rows]
+            rows = _search(job, trial, out / "tune", slot, goals)
+            rows = [
+                row | {"trial": n, ALPHA: 0.0, "eligible": row["status"] == "finished"} for n, row in enumerate(rows)
+            ]
             reranked = _with_alphas(job, llm, replace(trial, shared=job), rows)
         finally:
             llm.release()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,9 +53,7 @@ class Reranker:
                 scores = GRAPH_WEIGHT * scores + (1 - GRAPH_WEIGHT) * standardised(pool.scores)
         return Ranked.best(pool.items, scores, pool.items.shape[1])
 
-    def polls(
-        self, queries: Queries, names: Sequence[str], lists: Ranked, bias: np.ndarray | None = None
-    ) -> list[Poll]:
+    def polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None = None) -> list[Poll]:
         found = []
         for rows in blocks(len(queries), 256) if len(queries) else ():
             context, items = Context(self.candidates.signals, queries[rows]), lists.items[rows, : self.settings.top]
@@ -73,7 +70,7 @@ class Reranker:
     ) -> Question:
         knowledge, persona = context.signals.knowledge, self.settings.prompt == "persona"
         shares, form = context.profiles[row, WHOLE], FORMS[self.settings.ballot]
-        best = np.argsort(-shares, kind="stable")[:TOP_TASTES] if knowledge.categories.nnz else []
+        best = np.argsort(-shares, kind="stable")[: TOP_TASTES if knowledge.categories.nnz else 0]
 
         def line(place: int, width: int) -> str:
             item, level = items[place], confidence[place]
@@ -89,14 +86,14 @@ class Reranker:
                 "tastes": [f"{plain(knowledge.category_names[at], 40)} {shares[at]:.0%}" for at in best if shares[at]],
                 "history": history_lines(self.window, context.past, start, end, count, width),
                 "instruction": form.instruction,
-                "lines": [line(place, width) for place in np.flatnonzero(items >= 0)],
+                "lines": [line(place, width) for place in np.flatnonzero(items >= 0).tolist()],
             }
 
         return self.prompter.question(name, self.settings.history, form.max_tokens(len(items)), content)
 
     def strengths(self, lists: Ranked, rows: np.ndarray, polls: list[Poll], answers: Answers) -> np.ndarray:
         """The LLM's view of each list's head. Rows that were not asked, or that abstain, are NaN."""
-        result = np.full(lists.items[:, : self.settings.top].shape, np.nan)
+        result: np.ndarray = np.full(lists.items[:, : self.settings.top].shape, np.nan)
         for row, poll in zip(rows, polls, strict=True):
             if (found := poll.strengths(0, answers)) is not None:
                 result[row] = np.pad(found, (0, result.shape[1] - len(found)), constant_values=-np.inf)

@@ -11,7 +11,7 @@ DOUBT = 0.5
 
 
 def shown_order(seed: int, name: str, count: int, vote: int) -> np.ndarray:
-    """The candidate at each position: row `vote` of a Latin square of this user's, and of a new one every `count` rows."""
+    """The candidate at each position: row `vote` of this user's Latin squares, one below another."""
     rng = rng_for(seed, "order", name, vote // count)
     rows, columns, symbols = (rng.permutation(count) for _ in range(3))
     return symbols[(rows[vote % count] + columns) % count]

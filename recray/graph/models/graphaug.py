@@ -54,7 +54,7 @@ class GraphAug(GraphModel):
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor:
         nodes = self.node_part(self.clean.detach())
-        logits = self.edge_part(functional.relu(sum(nodes.index_select(0, end) for end in self.ends)))[:, 0]
+        logits = self.edge_part(functional.relu(torch.add(*(nodes.index_select(0, end) for end in self.ends))))[:, 0]
         views = []
         for _ in range(2):
             weights = torch.sigmoid(logits + torch.rand_like(logits).logit(1e-6))  # a relaxed Bernoulli draw
