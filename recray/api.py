@@ -90,23 +90,23 @@ def check(job: Job = None, *changes: Change, **settings: Any) -> dict[str, Any]:
     return pipeline.check(config)
 
 
-def tune(study: Job = None, *changes: Change, **settings: Any) -> Study:
+def tune(job: Job = None, *changes: Change, **settings: Any) -> Study:
     """Searches the settings that the `study` section names, and runs the winner."""
     from recray.studies.settings import StudySettings
 
-    tree = _tree(study, changes, settings)
+    tree = _tree(job, changes, settings)
     config, section = _config(tree, "study"), build(StudySettings, tree.get("study", {}), "study.")
     from recray.studies import search
 
     return Study(config.out, *search.tune(config, section))
 
 
-def compare(experiment: Job = None, *changes: Change, **settings: Any) -> pd.DataFrame:
+def compare(job: Job = None, *changes: Change, **settings: Any) -> pd.DataFrame:
     """Runs the variants and seeds that the `experiment` section names, and tabulates them."""
     from recray.studies import compare as comparison
     from recray.studies.settings import ExperimentSettings
 
-    tree = _tree(experiment, changes, settings)
+    tree = _tree(job, changes, settings)
     section = build(ExperimentSettings, tree.get("experiment", {}), "experiment.")
     return comparison.compare(_config(tree, "experiment"), section)
 

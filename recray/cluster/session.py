@@ -24,6 +24,7 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # seconds of start-up, and checkpoints already cover it
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "THP_MEM_ALLOC_ENABLE": "1",  # torch then asks for huge pages, which speeds up gathers

@@ -75,12 +75,18 @@ def run_trials(
         trial(settings(config), tune.report, torch.device("cuda" if gpus else "cpu"))
 
     class Recorder(tune.Callback):
+        def __init__(self, tell: Callable[[Values, Values, str | None], None]) -> None:
+            self.tell = tell
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return tune.Callback, ()  # Tune saves its settings for a restore that is never used
+
         def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-            finished(settings(trial.config), trial.last_result, None)
+            self.tell(settings(trial.config), trial.last_result, None)
 
         def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
             error = str(trial.get_error() or "its worker died").strip().splitlines()[-1]
-            finished(settings(trial.config), trial.last_result, error)
+            self.tell(settings(trial.config), trial.last_result, error)
 
     asha = search.grace and ASHAScheduler("epoch", next(iter(search.goals)), "max", 10**6, search.grace, 2)
     bundle = {"CPU": share.cpus, "GPU": gpus, "memory": 2**20}
@@ -100,7 +106,7 @@ def run_trials(
                 name=uuid.uuid4().hex[:8],
                 storage_path=folder.path,
                 storage_filesystem=folder.system,
-                callbacks=[Recorder()],
+                callbacks=[Recorder(finished)],
                 failure_config=tune.FailureConfig(max_failures=1),
                 sync_config=tune.SyncConfig(sync_period=5),
                 verbose=0,

@@ -19,7 +19,7 @@ from recray.graph.sampling import Batch, Sampler
 from recray.graph.settings import ModelSettings
 from recray.ranking.scorer import Embeddings, Scorer
 
-MIN_BATCH, STEPS_PER_EPOCH = 2048, 16
+MIN_BATCH, STEPS_PER_EPOCH = 256, 16
 
 
 @dataclass

@@ -19,6 +19,7 @@ from recray.graph.losses import WHOLE, Shard
 from recray.graph.model import FitData
 from recray.graph.models import model_class
 from recray.graph.settings import ModelSettings
+from recray.ranking.baselines import Popularity
 from recray.ranking.scorer import Rules, Scorer
 
 VALIDATION_USERS = 4000  # a larger log chooses its epoch on a sample
@@ -76,6 +77,7 @@ class Training:
             users = sample(np.flatnonzero(targets.lengths), VALIDATION_USERS, seed, "validation")
             self.queries, self.wanted = data.events.queries(users), targets.matrix[users]
             self.rules = Rules.unseen(self.queries, repeats)
+            self.floor = self._accuracy(Popularity(data.events.popularity)) / 2
         if warm is not None:
             table = self.model.table.detach().cpu().numpy().copy()
             _, new, old = np.intersect1d(self.model.row_ids, warm.row_ids, return_indices=True)
@@ -84,9 +86,12 @@ class Training:
 
     @property
     def done(self) -> bool:
-        patience = self.settings.patience
-        stalled = self.wanted is not None and self.best is not None and patience is not None and self.at_checkpoint
-        return self.epoch >= self.epochs or bool(stalled and self.epoch - self.result().best_epoch >= (patience or 0))
+        if self.epoch >= self.epochs:
+            return True
+        patience, best = self.settings.patience, max((point.get("ndcg@10", 0) for point in self.curve), default=0)
+        # Accuracy can stay near zero for many epochs while a contrast dominates, so patience runs only after that.
+        started = self.wanted is not None and best > self.floor
+        return bool(patience and started and self.at_checkpoint and self.epoch - self.result().best_epoch >= patience)
 
     @property
     def at_checkpoint(self) -> bool:
@@ -124,16 +129,19 @@ class Training:
             distributed.all_reduce(mean)
         return mean.item()
 
+    def _accuracy(self, scorer: Scorer) -> float:
+        assert self.wanted is not None
+        found = hits(scorer.top(self.queries, 10, self.rules).items, self.wanted)
+        return float(ndcg(found, np.diff(self.wanted.indptr), 10).mean())
+
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         scorer, point = self.model.eval().scorer(), {}
         if self.wanted is not None:
-            found = hits(scorer.top(self.queries, 10, self.rules).items, self.wanted)
-            score = torch.tensor(ndcg(found, np.diff(self.wanted.indptr), 10).mean(), device=self.model.data.device)
+            score = torch.tensor(self._accuracy(scorer), dtype=torch.float64, device=self.model.data.device)
             if self.shard.size > 1:  # workers must agree on when to stop, whatever their rounding
                 distributed.broadcast(score, 0)
             point = {"ndcg@10": score.item()}
-            # A tie goes to the later epoch, so a start at zero accuracy never runs out of patience.
             if point["ndcg@10"] < max((earlier.get("ndcg@10", 0) for earlier in self.curve), default=0):
                 return point
         best_epoch = self.epoch if self.warm is None else self.warm.best_epoch

@@ -20,7 +20,7 @@ from recray.serving.saved import SavedModel, SavedRerank
 from recray.store import Ref
 
 
-def added_edges(job: Job, llm: Llm, widest: float | None = None) -> tuple[Ref[Events] | None, dict[str, Any] | None]:
+def added_edges(job: Job, llm: Llm, gathered: votes.Gathered | None = None) -> tuple[Ref[Events] | None, dict[str, Any] | None]:
     """The edges, and the votes' report if they were voted."""
     if not estimate.wants_edges(job):
         return None, None
@@ -29,7 +29,7 @@ def added_edges(job: Job, llm: Llm, widest: float | None = None) -> tuple[Ref[Ev
     if llm.choice is None:
         return None, None
     with job.clock("votes"):
-        voted = votes.gather(job, llm, widest)
+        voted = votes.gather(job, llm, gathered)
     llm.spent.append(voted.report)
     return votes.as_edges(job, voted.users, voted.winners), voted.report
 

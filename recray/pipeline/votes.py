@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,14 @@ class Votes:
     users: np.ndarray
     winners: np.ndarray  # users x top; -1 where every ballot abstained
     report: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """What a study has voted for. A trial's users are the first of those."""
+
+    quantile: float
+    users: int
 
 
 def retriever_fit(job: Job, llm: Llm) -> fits.Fit:
@@ -67,14 +76,13 @@ def questions(job: Job, llm: Llm, lists: Ref[Shortlists]) -> Ref[list[Question |
     return job.store.stage("questions", key, make)
 
 
-def gather(job: Job, llm: Llm, widest: float | None = None) -> Votes:
-    """`widest` is the quantile that a study voted for; this job's users are the first of those."""
+def gather(job: Job, llm: Llm, gathered: Gathered | None = None) -> Votes:
     settings, seed, events = job.config.augment, job.config.seed, job.window(TRAIN).events
-    lists = shortlists(job, llm, sparse_users(events, widest or settings.quantile, seed), settings.candidates)
+    lists = shortlists(job, llm, sparse_users(events, (gathered or settings).quantile, seed), settings.candidates)
     asked = questions(job, llm, lists).get()[: len(sparse_users(events, settings.quantile, seed))]
     top = settings.top if settings.early_stop else None
     polls = [Poll(q, settings.ballot, seed, settings.votes, settings.temperature, top) for q in asked if q]
-    polls, answers = llm.poll(polls[: llm.afford(polls)], "Voting")
+    polls, answers = llm.poll(polls[: gathered.users if gathered else llm.afford(polls)], "Voting")
     rows = np.flatnonzero([question is not None for question in asked])[: len(polls)]
     users, items = lists.get().users[rows], lists.get().items[rows]
     winners = np.full((len(polls), settings.top), -1)

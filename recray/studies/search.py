@@ -28,6 +28,7 @@ from recray.pipeline.llm import Llm
 from recray.pipeline.profiles import extras_for
 from recray.pipeline.run import claim, run, settings_text
 from recray.pipeline.stages import added_edges
+from recray.pipeline.votes import Gathered
 from recray.serving.output import as_csv
 from recray.store import Slot
 from recray.studies.settings import StudySettings
@@ -39,14 +40,15 @@ FIGURES = ("ndcg@10", "recall@10", "aplt@10", "llm_requests", "epoch", "seconds"
 Row = dict[str, Any]
 
 
-def _gather(job: Job, llm: Llm, space: Space) -> None:
+def _gather(job: Job, llm: Llm, space: Space) -> Gathered:
     """Everything that a trial could need from the LLM."""
     estimate.announce(job, llm)
     names = space.values("model.name") if "model.name" in space.trained else []
-    added_edges(job, llm)
+    votes = added_edges(job, llm)[1]
     for name in (job.config.model.name, *names, *job.config.ranker.members):
         extras_for(job, llm, job.config.model.rival(name))
     llm.release()
+    return Gathered(job.config.augment.quantile, votes["users"] if votes else 0)
 
 
 def _search(job: Job, trial: Trial, folder: Location, slot: Slot, goals: dict[str, str]) -> list[Row]:
@@ -136,12 +138,12 @@ def tune(config: Config, study: StudySettings) -> tuple[pd.DataFrame, Row]:
         job = Job.open(inputs, cluster)
         llm = Llm(job)
         try:
-            _gather(job, llm, space)
+            gathered = _gather(job, llm, space)
             choice = llm.choice if estimate.wants_llm(job) else None
             shipped = Space(
                 config.changed({f"data.{role}": None for role in inputs.data.sources}, {"augment.edges": None}), study
             )
-            trial = Trial(shipped, job.offline(shipped.config), choice, widest["augment.quantile"])
+            trial = Trial(shipped, job.offline(shipped.config), choice, gathered)
             key = (
                 inputs.digests,
                 inputs.templates,

@@ -14,6 +14,7 @@ from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.pipeline.stages import added_edges
 from recray.pipeline.systems import System, make_systems, marks
+from recray.pipeline.votes import Gathered
 from recray.studies.space import Space
 
 
@@ -22,14 +23,14 @@ class Trial:
     space: Space
     shared: Job
     choice: Choice | None
-    widest: float
+    gathered: Gathered
 
     def prepare(self, point: dict[str, Any]) -> tuple[Job, System, int]:
         """The trial's job, its last system, and the LLM requests that a run with these settings would need."""
         job = self.shared.offline(self.space.at(point).changed({"baselines": []}))
         llm = Llm(job)
         llm.choice = self.choice
-        systems = make_systems(job, llm, added_edges(job, llm, self.widest)[0])
+        systems = make_systems(job, llm, added_edges(job, llm, self.gathered)[0])
         return job, list(systems.values())[-1], sum(cost["replies"] for cost in llm.spent)
 
     def __call__(self, point: dict[str, Any], report: Callable[[dict[str, Any]], None], device: Any) -> None:
