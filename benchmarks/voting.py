@@ -86,9 +86,10 @@ def winners(polls: list[Poll], answers: dict) -> np.ndarray:
 
 def speed(bench: Bench, reliability: bool) -> None:
     bench.ask(bench.polls("order", votes=1)[:1], {})  # compiles the grammar
+    default_votes = bench.job.config.augment.votes
     serial, answers, figures = bench.serial(4 if reliability else 2), {}, {}
-    default, seconds = bench.vote(bench.polls("token", early_stop=True), answers)
-    all_votes = bench.vote(bench.polls("token")[:6], {})[1]
+    default, seconds = bench.vote(bench.polls("token", early_stop=True, votes=default_votes), answers)
+    all_votes = bench.vote(bench.polls("token", votes=default_votes)[:6], {})[1]
     if reliability:
         sampled = bench.vote(bench.polls("order"), answers)[0]
         for name, polls in (("default", default), ("8 sampled orderings", sampled)):

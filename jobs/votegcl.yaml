@@ -22,6 +22,7 @@ augment:
   candidates: 10
   top: 1
   ballot: reason
+  candidate_categories: true
   early_stop: false
 ranker.name: none
 rerank.alpha: 0

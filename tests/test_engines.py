@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -141,6 +142,12 @@ def test_the_reply_store_ignores_what_a_kill_cut_off(tmp_path):
     (store.folder / "loose/batch/cut.json").write('{"text": "')
     (store.folder / "cut.parquet").write("PAR1")
     assert store.find({"joined", "loose", "cut"}) == {"joined": Reply("A", {"A": -0.5}), "loose": Reply("B")}
+
+
+def test_replies_of_format_1_are_still_found():
+    store = ReplyStore.of(Location.of(Path(__file__).parent / "stored/format-1"), "a/model")
+    key = Request("Which one?", "token", 2, 1).key
+    assert store.find({key}) == {key: Reply("A", {"A": -0.5, "B": -1.0}, prompt_tokens=9)}
 
 
 def test_auto_picks_by_the_hardware():

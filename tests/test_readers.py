@@ -56,6 +56,7 @@ FORMS = {
     "unused column": FRAME.assign(note=['a,"b"\nc', "", "1", "x", None]).to_csv(index=False),
     "short rows": text(header=(*NAMES, "note")),
     "milliseconds": text(time=lambda when: str(when * 1000)),
+    "day numbers": text(time=lambda when: str(when / DAY + 25569)),
     "float seconds": text(time=lambda when: f"{when}.0"),
     **{
         f"date {form}": spelt(form)

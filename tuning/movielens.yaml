@@ -6,6 +6,6 @@ study:
   trials: 20
   search:
     model.cl_weight: {low: 0.005, high: 0.3, log: true}
-    augment.votes: [1, 2, 4, 8]
+    augment.votes: [1, 2, 4, 10]
     augment.quantile: [0.1, 0.25, 0.5, 1]
     rerank.alpha: {low: 0, high: 1, step: 0.1}

@@ -88,7 +88,7 @@ def _locate(sheet: Sheet, schema: Schema, given: Mapping[str, str]) -> Table:
     full = [at for at in filled if sum(bool(cell.strip()) for cell in head[at]) >= min(usual, 2)]
     best = max(scores, key=lambda at: (scores[at], at in full))
     first = next((at for at in full if not head[at][0].startswith("# ")), full[0])
-    if scores[best] > 1 or (scores[best] and best == first):
+    if scores[best] > 1 or (scores[best] and (best == first or best - 1 not in filled)):
         return Table(sheet, head[best] + [""] * (width - len(head[best])), best + 1, max(width, len(head[best])))
     first = next((at for at in full if len(head[at]) == width and not head[at][0].startswith("# ")), first)
     below = Table(sheet, head[first], first + 1, width)

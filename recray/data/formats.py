@@ -140,7 +140,8 @@ def _open(part: Part, single: bool) -> Sheet:
     decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
     if decoded is None or "\0" in (text := str(decoded).removeprefix("\ufeff")):
         raise InputError(f"{name} is not a table in a known format or encoding. Save it as UTF-8 text or Parquet.")
-    return _json(name, text) if re.match(r'\s*(\[\s*)?\{\s*["\'}]', text) else delimited(name, text, single)
+    is_json = part.name.endswith((".json", ".jsonl")) or re.match(r'\s*(\[\s*)?\{\s*["\'}]', text)
+    return _json(name, text) if is_json else delimited(name, text, single)
 
 
 def sheets(source: Any, key: str, single: bool = False) -> Iterator[Sheet]:

@@ -183,6 +183,8 @@ def read_catalogue(source: Any, settings: DataSettings) -> pd.DataFrame:
     """Title and categories by id. Of two rows for one id, the first counts."""
     frame = pd.concat(_catalogue_parts(source, settings)).fillna("")
     frame["title"] = frame["title"].astype(str).str.slice(0, MAX_TEXT)
+    for role in ("title", "categories"):
+        frame[role] = frame[role].astype(str).str.normalize("NFC")
     return frame[frame["id"] != ""].drop_duplicates("id").set_index("id")
 
 

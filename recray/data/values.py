@@ -17,6 +17,7 @@ NO_TIME = np.iinfo(np.int64).min
 _BLANKS = pa.array(["", "na", "n/a", "nan", "nat", "null", "none", "-", "\\n", "#n/a"], pa.large_string())
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DAY_MONTH = r"^(?P<first>\d{1,2})[./ -] ?(?P<second>\d{1,2})(?:[./-]|,? ) ?(?P<year>\d{4}|\d{2})\b,?(?P<rest>.*)$"
+_DAY_1970, _DAY_1990 = 25_569, 32_874  # as spreadsheets count
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800
 
 
@@ -93,8 +94,11 @@ def numbers(column: Column) -> np.ndarray:
 
 
 def _from_epoch(whole: np.ndarray, fraction: np.ndarray | None, blank: np.ndarray) -> np.ndarray:
-    """Seconds, milli-, micro- or nanoseconds, told by their size; or dates written as YYYYMMDD."""
+    """Seconds, milli-, micro- or nanoseconds, told by their size; or YYYYMMDD; or a spreadsheet's day numbers."""
     given = whole[~blank]
+    if len(given) and given.min() >= _DAY_1990 and given.max() < 2 * _DAY_1990:
+        seconds = (whole - _DAY_1970 + (0 if fraction is None else fraction)) * 86400
+        return np.where(blank, NO_TIME, np.round(seconds * 1000).astype(np.int64) * 10**6)
     if len(given) and fraction is None and given.min() >= 19000101 and given.max() <= 21001231:
         dates = pd.to_datetime(np.where(blank, given[0], whole), format="%Y%m%d", errors="coerce")
         if not dates.hasnans:

@@ -26,7 +26,7 @@ OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "llmrec": {},
     "sasrec": {"dim": 64, "batch_size": 128, "learning_rate": 0.003, "dropout": 0.1, "patience": 4, "eval_every": 2},
 }
-WIDTHS = ((250_000, 256), (1_000_000, 128), (float("inf"), 64))  # by training events
+WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))  # by training events
 _SHARED = ("dim", "layers", "epochs", "batch_size", "learning_rate", "patience", "eval_every", "l2", "contrast_block")
 
 

@@ -7,6 +7,7 @@ masked from one another. So the prefix is neither computed nor copied twice, and
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -199,5 +200,7 @@ class EmbeddedEngine:
                 fitting.append((request, prompt))
         for first in range(0, len(fitting), WAVE):
             wave, prompts = map(list, zip(*fitting[first : first + WAVE], strict=True))
-            for request, reply in zip(wave, self._wave(wave, prompts), strict=True):
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                replies = self._wave(wave, prompts)
+            for request, reply in zip(wave, replies, strict=True):
                 await deliver(request, reply)

@@ -20,7 +20,9 @@ from recray.serving.saved import SavedModel, SavedRerank
 from recray.store import Ref
 
 
-def added_edges(job: Job, llm: Llm, gathered: votes.Gathered | None = None) -> tuple[Ref[Events] | None, dict[str, Any] | None]:
+def added_edges(
+    job: Job, llm: Llm, gathered: votes.Gathered | None = None
+) -> tuple[Ref[Events] | None, dict[str, Any] | None]:
     """The edges, and the votes' report if they were voted."""
     if not estimate.wants_edges(job):
         return None, None

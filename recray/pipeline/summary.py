@@ -14,7 +14,7 @@ from recray.pipeline.estimate import wants_llm
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 
-SAMPLE_USERS, SAMPLE_HISTORY = 4, 8
+SAMPLE_USERS, SAMPLE_HISTORY = 3, 8
 
 
 def _by_activity(lengths: np.ndarray, test: dict[str, Marks]) -> list[dict[str, Any]]:

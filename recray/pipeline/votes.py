@@ -71,7 +71,7 @@ def questions(job: Job, llm: Llm, lists: Ref[Shortlists]) -> Ref[list[Question |
             for user, items, neighbour in zip(found.users, found.items, found.neighbours, strict=True)
         ]
 
-    wording = settings.model_dump(include={"ballot", "few_shot", "history", "top"})
+    wording = settings.model_dump(include={"ballot", "few_shot", "candidate_categories", "history", "top"})
     key = lists, job.texts(TRAIN), wording, prompter.template, prompter.domain, llm.chosen.model, llm.chosen.context
     return job.store.stage("questions", key, make)
 

@@ -21,7 +21,10 @@ MAX_GRID = 10_000
 _PROMPTS = (
     "retriever.",
     "llm.",
-    *(f"augment.{key}" for key in ("candidates", "ballot", "few_shot", "history", "temperature", "template")),
+    *(
+        f"augment.{key}"
+        for key in ("candidates", "ballot", "few_shot", "candidate_categories", "history", "temperature", "template")
+    ),
 )
 _REFUSED = (
     (_PROMPTS, "it would change the vote prompts, and trials share one set of votes"),

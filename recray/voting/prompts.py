@@ -32,10 +32,11 @@ def plain(text: str, width: int = TITLE_WIDTH) -> str:
     return re.sub(rf"(?i)({MARKER[:-1]})\s*:", r"\1", text)[:width]
 
 
-def describe(window: Window, item: int, width: int = TITLE_WIDTH) -> str:
+def describe(window: Window, item: int, width: int = TITLE_WIDTH, categories: bool = True) -> str:
+    """An item with no title shows its id, and its categories in any case."""
     title = plain(window.titles[item] or window.item_ids[item], width)
     kinds = plain(", ".join(window.categories[item].split(CATEGORY_SEPARATOR)[:MAX_CATEGORIES]), width // 2)
-    return f'"{title}" {kinds}'.rstrip()
+    return f'"{title}" {kinds if categories or not window.titles[item] else ""}'.rstrip()
 
 
 def template_text(name: str, own: str | None = None) -> str:

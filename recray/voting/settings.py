@@ -14,13 +14,14 @@ MAX_CANDIDATES = 26  # one letter each
 
 
 class AugmentSettings(Settings):
-    votes: int = Field(8, ge=1, le=1000)
+    votes: int = Field(10, ge=1, le=1000)
     quantile: float = Field(0.25, ge=0, le=1)
     candidates: int = Field(10, ge=2, le=MAX_CANDIDATES)
     top: int = Field(1, ge=1)
     edges: Source = None
     ballot: BallotName = "token"
     few_shot: bool = True
+    candidate_categories: bool = False
     history: int = Field(30, ge=1)
     temperature: float = Field(0.8, ge=0, le=2)
     early_stop: bool = True

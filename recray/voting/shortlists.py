@@ -75,7 +75,7 @@ def vote_question(
             "history": history_lines(window, window.events, start, end, count, width),
             "example": _example(window, neighbour, -(-count // 3), width) if with_example else None,
             "instruction": form.instruction,
-            "lines": [describe(window, item, width) for item in items[items >= 0]],
+            "lines": [describe(window, item, width, settings.candidate_categories) for item in items[items >= 0]],
         }
 
     return prompter.question(window.user_ids[user], settings.history, form.max_tokens(len(items)), content)

@@ -5,9 +5,9 @@ import numpy as np
 from recray.base.seeds import rng_for
 
 FIRST_VOTES = 2  # asked together, before any verdict can count as safe
-# A lead is safe at this many standard errors. Its variance is estimated as if one more vote had deviated by DOUBT.
-SAFE_LEAD = {"token": 1.0, "order": 2.0, "reason": 2.0}
-DOUBT = 0.5
+# A lead is safe at this many standard deviations of what the remaining votes would add if they were random.
+# Log-probabilities carry no sampling noise, so a smaller lead will do.
+SAFE_LEAD = {"token": 0.6, "order": 1.0, "reason": 1.0}
 
 
 def shown_order(seed: int, name: str, count: int, vote: int) -> np.ndarray:
@@ -30,16 +30,12 @@ def verdict(ballots: np.ndarray, seed: int, name: str) -> np.ndarray:
 
 
 def settled(ballots: np.ndarray, remaining: int, top: int, safe_lead: float) -> bool:
-    """Whether the remaining votes can't change the top, or each of its leads is statistically safe."""
+    """Whether the remaining votes can't change the top, or are unlikely to. Fewer of them never settle it later."""
     votes, count = ballots.shape
-    order = np.argsort(-ballots.sum(0), kind="stable")
-    leads = (ballots[:, order[:top], None] - ballots[:, None, order[top:]]).reshape(votes, top * (count - top))
-    if leads.sum(0).min() > remaining * (1 - 1 / count) + 1e-9:
-        return True
-    if votes < FIRST_VOTES:
-        return False
-    error = np.sqrt((leads.var(0) * votes + DOUBT**2) / votes / votes)
-    return bool((leads.mean(0) >= safe_lead * error).all())
+    totals = np.sort(ballots.sum(0))[::-1]
+    lead = totals[top - 1] - totals[top]
+    drift = np.sqrt(2 * remaining * np.var(1 / np.arange(1, count + 1)))
+    return bool(lead > remaining * (1 - 1 / count) + 1e-9 or (votes >= FIRST_VOTES and lead >= safe_lead * drift))
 
 
 def error_bound(ballots: np.ndarray, top: int) -> float:
