@@ -11,6 +11,7 @@ retriever: &paper
   l2: 0
   patience: null
   eval_every: 5
+  choose_at: 10
   contrast_block: 4096 # the whole batch
 model: *paper
 model.name: votegcl

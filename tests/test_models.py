@@ -73,15 +73,16 @@ def test_resumed_equals_uninterrupted(variant):
 
 def test_it_stops_early_and_keeps_the_best_epoch():
     run = training("lightgcn", planted(length=1, seed=1), epochs=500, eval_every=1, patience=3)
-    best, scores = finish(run).best_epoch, [point["ndcg@10"] for point in run.curve]
+    best, scores = finish(run).best_epoch, [point["criterion"] for point in run.curve]
     assert (scores[best - 1], run.epoch) == (max(scores), best + 3)
 
 
 def test_a_warm_start_follows_the_items_that_it_knew():
     earlier = finish(training("lightgcn", events=EVENTS.where(EVENTS.items != 7), epochs=8))
-    later = training("lightgcn", warm=earlier)
+    later = training("lightgcn", warm=earlier, warm_share=0.25)
     np.testing.assert_array_equal(later.model.table.detach().numpy()[88], earlier.weights["table"][87])
     assert (later.epochs, earlier.scorer.trained[7]) == (2, False)
+    assert training("lightgcn", warm=earlier).epochs == 8
 
 
 def model_and_batch(variant, **changes):

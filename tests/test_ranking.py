@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import ndcg_score
 
 from recray.data.dataset import TEST, TRAIN
-from recray.data.events import Queries
+from recray.data.events import Queries, long_tail
 from recray.data.sample import generate
 from recray.evaluation import metrics
 from recray.evaluation.protocol import set_exam
@@ -120,7 +120,7 @@ def test_ndcg_and_recall(seed):
 
 
 def test_the_long_tail_is_the_least_popular_four_fifths():
-    assert metrics.long_tail(np.array([5, 0, 1, 9, 2, 3])).tolist() == [True, False, True, False, True, True]
+    assert long_tail(np.array([5, 0, 1, 9, 2, 3])).tolist() == [True, False, True, False, True, True]
 
 
 def test_the_paired_test():

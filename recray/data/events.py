@@ -34,6 +34,14 @@ def row_ids(matrix: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
+def long_tail(popularity: np.ndarray) -> np.ndarray:
+    """Flags the least popular 80% of the items that have events."""
+    trained = np.flatnonzero(popularity)
+    tail = np.zeros(len(popularity), bool)
+    tail[trained[np.argsort(popularity[trained], kind="stable")[: int(0.8 * len(trained))]]] = True
+    return tail
+
+
 @record
 class Events:
     """User u's events are the slice `indptr[u]:indptr[u + 1]`, oldest first."""

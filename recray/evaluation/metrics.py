@@ -18,14 +18,6 @@ def ndcg(found: np.ndarray, n_wanted: np.ndarray, k: int) -> np.ndarray:
     return found[:, :k] @ gains[: found.shape[1]] / np.cumsum(gains)[np.clip(n_wanted, 1, k) - 1]
 
 
-def long_tail(popularity: np.ndarray) -> np.ndarray:
-    """Flags the least popular 80% of the items that have events."""
-    trained = np.flatnonzero(popularity)
-    tail = np.zeros(len(popularity), bool)
-    tail[trained[np.argsort(popularity[trained], kind="stable")[: int(0.8 * len(trained))]]] = True
-    return tail
-
-
 def full_ranking(items: np.ndarray, wanted: sparse.csr_array, tail: np.ndarray) -> dict[str, np.ndarray]:
     found, n_wanted = hits(items, wanted), np.diff(wanted.indptr)
     in_tail = (items >= 0) & tail[items]

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from recray.base.codec import record
 from recray.base.seeds import rng_for, sample
-from recray.data.events import Events, Queries, incidence
+from recray.data.events import Events, Queries, incidence, long_tail
 from recray.evaluation import metrics
 from recray.evaluation.settings import EvaluationSettings
 from recray.ranking.scorer import Ranked, Rules, Scorer
@@ -69,7 +69,7 @@ def set_exam(history: Events, targets: Events, settings: EvaluationSettings, rep
     if settings.protocol == "sampled":
         wanted = incidence(np.arange(len(users)), first, wanted.shape)
         negatives = draw_negatives(history.queries(users), first, np.flatnonzero(popularity), settings.negatives, seed)
-    return Exam(users, wanted, first, negatives, metrics.long_tail(popularity), repeats)
+    return Exam(users, wanted, first, negatives, long_tail(popularity), repeats)
 
 
 @record

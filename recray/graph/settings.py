@@ -27,7 +27,19 @@ OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "sasrec": {"dim": 64, "batch_size": 128, "learning_rate": 0.003, "dropout": 0.1, "patience": 4, "eval_every": 2},
 }
 WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))  # by training events
-_SHARED = ("dim", "layers", "epochs", "batch_size", "learning_rate", "patience", "eval_every", "l2", "contrast_block")
+_SHARED = (
+    "dim",
+    "layers",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "patience",
+    "eval_every",
+    "choose_at",
+    "warm_share",
+    "l2",
+    "contrast_block",
+)
 
 
 class ModelSettings(Settings):
@@ -41,7 +53,8 @@ class ModelSettings(Settings):
     l2: float = Field(0.0, ge=0)
     patience: int | None = Field(8, ge=1)
     eval_every: int = Field(4, ge=1)
-    refit_share: float = Field(0.25, gt=0)
+    choose_at: int | None = Field(None, ge=1, le=1000)
+    warm_share: float | None = Field(None, gt=0)
     cl_weight: float = Field(0.0, ge=0)
     temperature: float = Field(0.2, ge=0.03)
     contrast_block: int = Field(128, ge=2)

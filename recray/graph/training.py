@@ -23,6 +23,7 @@ from recray.ranking.baselines import Popularity
 from recray.ranking.scorer import Rules, Scorer
 
 VALIDATION_USERS = 4000  # a larger log chooses its epoch on a sample
+FEW_USERS = 2000  # with fewer, NDCG@10 is too noisy to choose by
 Weights = dict[str, np.ndarray]
 
 
@@ -52,7 +53,7 @@ def _tensors(arrays: Weights) -> dict[str, torch.Tensor]:
 
 
 class Training:
-    """With `targets`, it keeps the epoch that ranks them best. With `warm`, it goes on from that fit for a while."""
+    """With `targets`, it keeps the epoch that ranks them best. With `earlier`, it refits for as long."""
 
     def __init__(
         self,
@@ -60,16 +61,16 @@ class Training:
         settings: ModelSettings,
         seed: int,
         targets: Events | None = None,
-        warm: Fitted | None = None,
+        earlier: Fitted | None = None,
         repeats: bool = False,
         shard: Shard = WHOLE,
     ) -> None:
-        self.settings, self.seed, self.shard, self.warm = settings, seed, shard, warm
+        self.settings, self.seed, self.shard, self.earlier = settings, seed, shard, earlier
         torch.manual_seed(seed_for(seed, "weights"))
         self.model = model_class(settings)(data, settings).to(data.device)
         self.optimiser = torch.optim.Adam(self.model.parameters(), settings.learning_rate, fused=True)
         self.epoch = 0
-        self.epochs = settings.epochs if warm is None else math.ceil(warm.best_epoch * settings.refit_share)
+        self.epochs = settings.epochs if earlier is None else math.ceil(earlier.best_epoch * (settings.warm_share or 1))
         self.best: Fitted | None = None
         self.curve: list[dict[str, Any]] = []
         self.wanted = None
@@ -77,12 +78,12 @@ class Training:
             users = sample(np.flatnonzero(targets.lengths), VALIDATION_USERS, seed, "validation")
             self.queries, self.wanted = data.events.queries(users), targets.matrix[users]
             self.rules = Rules.unseen(self.queries, repeats)
-            self.floor = self._accuracy(Popularity(data.events.popularity)) / 2
-        if warm is not None:
+            self.floor = self._accuracy(Popularity(data.events.popularity))[0] / 2
+        if earlier is not None and settings.warm_share:
             table = self.model.table.detach().cpu().numpy().copy()
-            _, new, old = np.intersect1d(self.model.row_ids, warm.row_ids, return_indices=True)
-            table[new] = warm.weights["table"][old]
-            self.model.load_state_dict(_tensors(warm.weights | {"table": table}))
+            _, new, old = np.intersect1d(self.model.row_ids, earlier.row_ids, return_indices=True)
+            table[new] = earlier.weights["table"][old]
+            self.model.load_state_dict(_tensors(earlier.weights | {"table": table}))
 
     @property
     def done(self) -> bool:
@@ -129,22 +130,24 @@ class Training:
             distributed.all_reduce(mean)
         return mean.item()
 
-    def _accuracy(self, scorer: Scorer) -> float:
+    def _accuracy(self, scorer: Scorer) -> list[float]:
+        """NDCG at 10, and at the depth by which the epoch is chosen."""
         assert self.wanted is not None
-        found = hits(scorer.top(self.queries, 10, self.rules).items, self.wanted)
-        return float(ndcg(found, np.diff(self.wanted.indptr), 10).mean())
+        depths = 10, self.settings.choose_at or (100 if len(self.queries) < FEW_USERS else 10)
+        found = hits(scorer.top(self.queries, max(depths), self.rules).items, self.wanted)
+        return [float(ndcg(found, np.diff(self.wanted.indptr), depth).mean()) for depth in depths]
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         scorer, point = self.model.eval().scorer(), {}
         if self.wanted is not None:
-            score = torch.tensor(self._accuracy(scorer), dtype=torch.float64, device=self.model.data.device)
+            scores = torch.tensor(self._accuracy(scorer), dtype=torch.float64, device=self.model.data.device)
             if self.shard.size > 1:  # workers must agree on when to stop, whatever their rounding
-                distributed.broadcast(score, 0)
-            point = {"ndcg@10": score.item()}
-            if point["ndcg@10"] < max((earlier.get("ndcg@10", 0) for earlier in self.curve), default=0):
+                distributed.broadcast(scores, 0)
+            point = dict(zip(("ndcg@10", "criterion"), scores.tolist(), strict=True))
+            if point["criterion"] < max((earlier.get("criterion", 0) for earlier in self.curve), default=0):
                 return point
-        best_epoch = self.epoch if self.warm is None else self.warm.best_epoch
+        best_epoch = self.epoch if self.earlier is None else self.earlier.best_epoch
         self.best = Fitted(scorer, _arrays(self.model.state_dict()), self.model.row_ids, best_epoch)
         return point
 

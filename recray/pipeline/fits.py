@@ -39,7 +39,7 @@ class Fit:
     events: Ref[Events]
     edges: Ref[Events] | None
     targets: Ref[Events] | None
-    warm: Fit | None
+    earlier: Fit | None
     teacher: Fit | None
     extras: dict[str, Ref[Any]] = field(default_factory=dict)
 
@@ -61,16 +61,18 @@ def plan(
     edges: Ref[Events] | None = None,
     extras: dict[str, Ref[Any]] | None = None,
 ) -> Fit:
-    """A fit up to the training events chooses its epoch. A later one starts warm from the one before it."""
-    warm = plan(job, name, settings, part - 1, edges, extras) if part > TRAIN else None
-    targets = None if warm else job.stop_on(part)
+    """A fit up to the training events chooses its epoch. A later one takes its length from that."""
+    earlier = plan(job, name, settings, part - 1, edges, extras) if part > TRAIN else None
+    targets = None if earlier else job.stop_on(part)
     teacher = None
     if "teacher" in model_class(settings).needs:
         teacher = plan(job, f"{name}'s teacher", settings.rival("lightgcn"), part)
     data = job.events(part), edges, targets
-    seed, earlier = job.config.seed, [fit and fit.slot for fit in (warm, teacher)]
-    slot = job.store.slot("fit", settings, seed, job.repeats, data, earlier, extras or {})
-    return Fit(f"{name}, {FIT_NAMES[part]} fit", slot, settings, seed, job.repeats, *data, warm, teacher, extras or {})
+    seed, before = job.config.seed, [fit and fit.slot for fit in (earlier, teacher)]
+    slot = job.store.slot("fit", settings, seed, job.repeats, data, before, extras or {})
+    return Fit(
+        f"{name}, {FIT_NAMES[part]} fit", slot, settings, seed, job.repeats, *data, earlier, teacher, extras or {}
+    )
 
 
 def missing(fits: Iterable[Fit]) -> list[Fit]:
@@ -78,7 +80,7 @@ def missing(fits: Iterable[Fit]) -> list[Fit]:
     found: dict[Slot, Fit] = {}
     for fit in fits:
         if fit.slot not in found and not fit.slot.find():
-            found |= {other.slot: other for other in [*missing(filter(None, [fit.warm, fit.teacher])), fit]}
+            found |= {other.slot: other for other in [*missing(filter(None, [fit.earlier, fit.teacher])), fit]}
     return list(found.values())
 
 
@@ -88,9 +90,9 @@ def execute(fit: Fit, kernel: str, device: torch.device, shard: Shard = WHOLE, o
     if fit.teacher:
         extras["teacher"] = fit.teacher.slot.require().get().scorer
     data = FitData(fit.events.get(), fit.edges.get() if fit.edges else None, extras, device, kernel)
-    warm = fit.warm.slot.require().get() if fit.warm else None
+    earlier = fit.earlier.slot.require().get() if fit.earlier else None
     training = Training(
-        data, fit.settings, fit.seed, fit.targets.get() if fit.targets else None, warm, fit.repeats, shard
+        data, fit.settings, fit.seed, fit.targets.get() if fit.targets else None, earlier, fit.repeats, shard
     )
     if saved := fit.checkpoints.find():
         training.restore(saved.get())

@@ -104,5 +104,5 @@ class RankerSystem:
         return job.store.stage("reward", [self.key(part), part], make).get()
 
     def scorer(self, part: int) -> Ranker:
-        reward = self._reward(part)
-        return Ranker(self._candidates(part), feature_groups(self.name, self.job.repeats), reward)
+        reward, bonus = self._reward(part), self.job.config.ranker.tail_bonus * (self.name == "irl")
+        return Ranker(self._candidates(part), feature_groups(self.name, self.job.repeats), reward, bonus)

@@ -1,9 +1,11 @@
 """GraphRAG-IRL's ranker: shortlists ordered by a learnt reward."""
 
+from functools import cached_property
+
 import numpy as np
 
 from recray.base.codec import record
-from recray.data.events import Events, Queries
+from recray.data.events import Events, Queries, long_tail
 from recray.ranking.candidates import Candidates
 from recray.ranking.features import features, retrieval_score
 from recray.ranking.kernels import in_threads
@@ -68,14 +70,20 @@ class Ranker(Scorer):
     candidates: Candidates
     groups: list[str]
     reward: Reward | None  # without one, the order is graph retrieval's
+    tail_bonus: float = 0.0
 
     @property
     def n_items(self) -> int:
         return self.candidates.signals.events.n_items
 
+    @cached_property
+    def _bonus(self) -> np.ndarray:
+        return long_tail(self.candidates.signals.events.popularity) * np.float32(self.tail_bonus)
+
     def _scored(self, queries: Queries, rules: Rules, size: int = 0, extra: np.ndarray | None = None) -> Ranked:
         pairs = self.candidates.pairs(queries, rules, size, extra)
         scores = retrieval_score(pairs) if self.reward is None else self.reward(features(pairs, self.groups))
+        scores = scores + self._bonus[pairs.items]
         return Ranked(np.where(pairs.real, pairs.items, -1), np.where(pairs.real, scores, np.float32(-np.inf)))
 
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:

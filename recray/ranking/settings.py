@@ -22,6 +22,7 @@ class RankerSettings(SignalSettings):
     members: list[str] = Field(default_factory=list)
     targets: int = Field(30, ge=1)
     max_examples: int = Field(16000, ge=1)
+    tail_bonus: float = 0.5
     hidden: int = Field(64, ge=1)
     ensemble: int = Field(4, ge=1)
     epochs: int = Field(12, ge=1)
