@@ -23,6 +23,14 @@ def epochs(splits: list[Path], models: str = "lightgcn,votegcl,sgl,xsimgcl", rec
 
 
 @app.command()
+def sooner(split: Path, recipe: Path) -> None:
+    """How much sooner the default VoteGCL is as accurate as RECIPE, a run of jobs/votegcl.yaml."""
+    from benchmarks import epochs
+
+    epochs.time_to_accuracy(split, recipe, SCRATCH)
+
+
+@app.command()
 def voting(data: Path, settings: Settings = None, users: int = 32, reliability: bool = True) -> None:
     """The default ballots beside 8 serial calls."""
     from benchmarks import voting

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import recray
-from benchmarks.common import GRAPH_ONLY, show
+from benchmarks.common import GRAPH_ONLY, metrics, show
 from recray.cluster.session import Cluster
 
 SIZE = ("model.dim=256", "model.layers=2", "model.batch_size=2048", "model.patience=null")
@@ -109,8 +109,8 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
                 for label, block in blocks.items():
                     job = {"model.name": name, "model.contrast_block": block, "model.epochs": 8 if block == 128 else 2}
                     job |= {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
-                    metrics = recray.run(*GRAPH_ONLY, *SIZE, job, out=scratch / split.name).metrics
-                    record, data = metrics["training"][name], metrics["data"]
+                    found = recray.run(*GRAPH_ONLY, *SIZE, job, out=scratch / split.name).metrics
+                    record, data = found["training"][name], found["data"]
                     times = [point["seconds"] for point in record["curve"]]
                     seconds = min(times) * data["interactions"] / data["train"]
                     figures |= {label: seconds, f"{label} speed-up": plain / seconds}
@@ -119,3 +119,14 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
                 if recbole and name == "lightgcn":
                     figures["RecBole"] = recbole_epoch(recbole, split, scratch)
                 show(f"{split.name} {name}", plain=plain, **figures)
+
+
+def time_to_accuracy(split: Path, recipe: Path, scratch: Path) -> None:
+    """`recipe` is a finished run of jobs/votegcl.yaml on the split. Its 100 epochs are priced at the plain epoch."""
+    goal = max(point.get("ndcg@10", 0) for point in metrics(recipe)["training"]["votegcl"]["curve"])
+    job = {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
+    record = recray.run(*GRAPH_ONLY, job, out=scratch / split.name).metrics["training"]["votegcl"]
+    scores = [point.get("ndcg@10", 0) for point in record["curve"]]
+    epochs = next((at for at, score in enumerate(scores, 1) if score >= goal), record["best_epoch"])
+    seconds, plain = record["seconds"] * epochs / len(scores), 100 * plain_epoch(split, "votegcl")
+    show(split.name, goal=goal, reached=scores[epochs - 1], epochs=epochs, seconds=seconds, speedup=plain / seconds)

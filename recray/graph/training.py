@@ -74,7 +74,7 @@ class Training:
         self.best: Fitted | None = None
         self.curve: list[dict[str, Any]] = []
         self.wanted = None
-        if targets is not None:
+        if targets is not None and len(targets):
             users = sample(np.flatnonzero(targets.lengths), VALIDATION_USERS, seed, "validation")
             self.queries, self.wanted = data.events.queries(users), targets.matrix[users]
             self.rules = Rules.unseen(self.queries, repeats)

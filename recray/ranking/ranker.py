@@ -45,6 +45,8 @@ def examples(
     candidates: Candidates, groups: list[str], queries: Queries, taken: np.ndarray, negatives: np.ndarray | None = None
 ) -> Examples:
     """Lists that start with the item taken: with the given negatives, or with the rest of a shortlist that holds it."""
+    if not len(queries):
+        return Examples(np.zeros((0, 1, 1), np.float16), np.zeros((0, 1), bool))
 
     def work(rows: slice) -> Examples:
         some, wanted = queries[rows], taken[rows, None]
