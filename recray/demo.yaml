@@ -8,5 +8,5 @@ llm:
   domain: books
 retriever: {dim: 64}
 model: {dim: 64}
-augment: {quantile: 0.1, votes: 4, history: 8}
-rerank: {users: 24, history: 5}
+augment: {quantile: 0.1, votes: 2, history: 6}
+rerank: {users: 12, history: 5}

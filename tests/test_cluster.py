@@ -143,7 +143,7 @@ def test_two_nodes_over_s3_survive_the_death_of_the_worker(nodes, bucket, sample
         "train.workers": 2,
         "refit": False,
     }
-    job |= {"augment": {"quantile": 0.5, "votes": 2}, "model": {"dim": 16, "epochs": 60, "patience": None}}
+    job |= {"augment": {"quantile": 0.5, "votes": 2}, "model": {"dim": 16, "epochs": 150, "patience": None}}
     monkeypatch.setattr(data, "SPREAD_BLOCK", 100)
     expected = recray.run(job, out=bucket("whole")).metrics
     total, stages, killed = len(server.bodies), Location.of(bucket("hit/store/stages")), threading.Event()

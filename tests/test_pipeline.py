@@ -224,24 +224,24 @@ def test_what_can_never_work_is_refused_before_training(run, tmp_path):
 
 
 def test_a_killed_run_resumes_and_equals_an_uninterrupted_one(run, sample, server, tmp_path):
-    """The killed runs have a private Ray on one core."""
+    """The killed runs have a private Ray, the first of them on one core."""
     job = served(server) | {
         "augment": {"quantile": 1, "votes": 2},
         "llm.concurrency": 4,
-        "model": {"epochs": 200, "patience": None},
+        "model": {"epochs": 400, "patience": None},
     }
     expected = run(job, {"out": tmp_path / "whole"})
     total, out = len(server.bodies), tmp_path / "run"
     server.bodies.clear()
 
-    def kill_when(condition):
+    def kill_when(condition, one_core=False):
         arguments = words(QUICK) + words(job) + [f"data.interactions={sample}", f"out={out}"]
         pin = (
             (lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))}))
             if hasattr(os, "sched_setaffinity")
             else None
         )
-        process = subprocess.Popen(command("run", *arguments), preexec_fn=pin)
+        process = subprocess.Popen(command("run", *arguments), preexec_fn=pin if one_core else None)
         try:
             wait_for(condition)
         finally:
@@ -251,7 +251,7 @@ def test_a_killed_run_resumes_and_equals_an_uninterrupted_one(run, sample, serve
                     member.send_signal(signal.SIGKILL)
             process.wait()
 
-    kill_when(lambda: len(server.bodies) > total / 2)
+    kill_when(lambda: len(server.bodies) > total / 2, one_core=True)
     kill_when(
         lambda: (
             len(server.bodies) >= total

@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import secrets
+import signal
 import sys
 import tempfile
 import uuid
@@ -108,8 +109,12 @@ class Cluster(contextlib.ExitStack):
     def ray(self) -> Any:
         if self._ray is None:
             self.enter_context(environment({key: os.environ.get(key, value) for key, value in QUIET.items()}))
+            on_terminate = signal.getsignal(signal.SIGTERM)
             with _without_stderr():
                 self._ray = self._join() if self.joined else self._start()
+            if on_terminate is signal.default_int_handler:  # Ray puts its own in place, which skips our clean-up
+                with contextlib.suppress(ValueError):  # not the main thread
+                    signal.signal(signal.SIGTERM, on_terminate)
             if self._notice:
                 say(self._notice)
             self._check_store()
