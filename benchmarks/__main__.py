@@ -31,11 +31,19 @@ def sooner(split: Path, recipe: Path) -> None:
 
 
 @app.command()
-def voting(data: Path, settings: Settings = None, users: int = 32, reliability: bool = True) -> None:
-    """The default ballots beside 8 serial calls."""
+def voting(data: Path, settings: Settings = None, users: int = 16, serial_users: int | None = None) -> None:
+    """The default ballots' speed, beside 8 serial calls."""
     from benchmarks import voting
 
-    voting.speed(voting.Bench(data, SCRATCH, users, settings or []), reliability)
+    voting.speed(voting.Bench(data, SCRATCH, users, settings or []), serial_users)
+
+
+@app.command()
+def agreement(data: Path, settings: Settings = None, users: int = 48) -> None:
+    """How often the default, and 8 sampled orderings, give the verdict of all the orders."""
+    from benchmarks import voting
+
+    voting.agreement(voting.Bench(data, SCRATCH, users, settings or []))
 
 
 @app.command()

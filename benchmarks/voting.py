@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy import stats
 
 from benchmarks.common import show
 from recray.cluster.session import Cluster
@@ -21,7 +23,9 @@ from recray.pipeline.inputs import JobInputs
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.voting import diagnostics, tally
-from recray.voting.poll import PILOT_USERS, Poll, letter_bias
+from recray.voting.ballots import FORMS
+from recray.voting.messages import Answers
+from recray.voting.poll import Poll, debiased, pilot
 from recray.voting.shortlists import sparse_users, vote_question
 
 
@@ -43,34 +47,33 @@ class Bench:
         )
         self.loop, self.rounds = asyncio.new_event_loop(), itertools.count()
 
-    def polls(self, form: str, seed: int = 0, early_stop: bool = False, votes: int = 8) -> list[Poll]:
-        """Each set of polls starts with a number of its own, so that none finds another's prefixes cached."""
+    def polls(self, form: str, votes: int, seed: int = 0, early_stop: bool = False, fresh: bool = True) -> list[Poll]:
+        """A `fresh` set starts with a number of its own, so that it finds no other set's prefixes cached."""
         settings = self.job.config.augment.model_copy(update={"ballot": form})
         asked = [vote_question(self.job.window(TRAIN), *row, settings, self.llm.prompter("vote")) for row in self.rows]
-        mark = f"{next(self.rounds)}{int(time.time()) % 1000}. "
+        mark = f"{next(self.rounds)}{int(time.time()) % 1000}. " * fresh
         return [
             Poll(replace(q, before=mark + q.before), form, seed, votes, 0.8, 1 if early_stop else None) for q in asked
         ]
 
-    def ask(self, polls: list[Poll], answers: dict) -> float:
+    def ask(self, polls: list[Poll], answers: Answers) -> float:
         start = time.perf_counter()
         self.loop.run_until_complete(Runner(self.engine).run(polls, answers))
         return time.perf_counter() - start
 
-    def vote(self, polls: list[Poll], answers: dict) -> tuple[list[Poll], float]:
-        pilot = [replace(poll, votes=tally.FIRST_VOTES, top=None) for poll in polls[:PILOT_USERS]]
-        seconds = self.ask(pilot, answers)
-        polls = [replace(poll, letter_bias=letter_bias(pilot, answers)) for poll in polls]
-        return polls, (seconds + self.ask(polls, answers)) / len(polls)
+    def seconds_per_user(self, polls: list[Poll]) -> tuple[float, float]:
+        """As a run votes, pilot included. With it comes the mean number of votes."""
+        answers = {}
+        seconds = self.ask(pilot(polls), answers) if polls[0].top else 0
+        seconds += self.ask(debiased(polls, answers) if polls[0].top else polls, answers)
+        return seconds / len(polls), len(answers) / len(polls)
 
     def serial(self, users: int) -> float:
         """The authors' way: one prompt, sampled 8 times, one call after another."""
-        polls, start = self.polls("order")[:users], time.perf_counter()
+        polls, start = self.polls("order", 1)[:users], time.perf_counter()
         for poll, vote in itertools.product(polls, range(8)):
             request = replace(poll.requests[0], seed=vote)
             if isinstance(self.engine, embedded.EmbeddedEngine):
-                import torch
-
                 tokens = torch.tensor([embedded.prompt_tokens(self.engine.name, request.messages)])
                 self.engine.model.generate(
                     tokens, min_new_tokens=10, max_new_tokens=10, do_sample=True, temperature=0.8
@@ -79,54 +82,65 @@ class Bench:
                 self.loop.run_until_complete(self.engine.ask(poll.name, [request], lambda *_: asyncio.sleep(0)))
         return (time.perf_counter() - start) / len(polls)
 
+    def see_through(self, sets: list[list[Poll]]) -> Answers:
+        """A user at a time, so that the sets share that user's prefix."""
+        answers = {}
+        for polls in zip(*sets, strict=True):
+            self.ask(list(polls), answers)
+        return answers
 
-def winners(polls: list[Poll], answers: dict) -> np.ndarray:
-    return np.array([tally.verdict(poll.ballots(answers), 0, poll.name)[0] for poll in polls])
+
+def verdicts(polls: list[Poll], answers: Answers) -> np.ndarray:
+    return np.array([tally.verdict(poll.ballots(answers), 0, poll.name) for poll in debiased(polls, answers)])
 
 
-def speed(bench: Bench, reliability: bool) -> None:
-    bench.ask(bench.polls("order", votes=1)[:1], {})  # compiles the grammar
-    default_votes = bench.job.config.augment.votes
-    serial, answers, figures = bench.serial(4 if reliability else 2), {}, {}
-    default, seconds = bench.vote(bench.polls("token", early_stop=True, votes=default_votes), answers)
-    all_votes = bench.vote(bench.polls("token", votes=default_votes)[:6], {})[1]
-    if reliability:
-        sampled = bench.vote(bench.polls("order"), answers)[0]
-        for name, polls in (("default", default), ("8 sampled orderings", sampled)):
-            every = [replace(poll, votes=10, top=None) for poll in polls]
-            bench.ask(every, answers)
-            figures[f"{name}: agrees with all 10 orders"] = float(
-                (winners(polls, answers) == winners(every, answers)).mean()
-            )
-    show(
-        "seconds per user",
-        serial=serial,
-        default=seconds,
-        all_votes=all_votes,
-        default_speedup=serial / seconds,
-        all_votes_speedup=serial / all_votes,
-        votes_per_user=diagnostics.reliability(default, answers, 1)["votes_per_user"],
-        **figures,
-    )
+def share(flags: np.ndarray) -> list[float]:
+    """The mean, and Wilson's 95% interval."""
+    test = stats.binomtest(round(flags.sum()), len(flags))
+    return np.round([flags.mean(), *test.proportion_ci(method="wilson")], 2).tolist()
+
+
+def speed(bench: Bench, serial_users: int | None) -> None:
+    bench.ask(bench.polls("order", 1)[:1], {})  # compiles the grammar
+    votes, serial = bench.job.config.augment.votes, bench.serial(serial_users or len(bench.rows))
+    show("8 serial calls", seconds_per_user=serial)
+    for name, early_stop in (("default", True), ("no early stop", False)):
+        seconds, asked = bench.seconds_per_user(bench.polls("token", votes, early_stop=early_stop))
+        show(name, seconds_per_user=seconds, votes_per_user=asked, speedup=serial / seconds)
+
+
+def agreement(bench: Bench) -> None:
+    settings = bench.job.config.augment
+    every = [bench.polls(form, settings.candidates, fresh=False) for form in ("token", "order")]
+    answers = bench.see_through(every)
+    fewer = {"default": {"votes": settings.votes, "top": 1}, "8 sampled orderings": {"votes": 8}}
+    for (name, changes), whole in zip(fewer.items(), every, strict=True):
+        polls = debiased([replace(poll, **changes) for poll in whole], answers)
+        same = verdicts(polls, answers)[:, 0] == verdicts(whole, answers)[:, 0]
+        votes = diagnostics.reliability(polls, answers, 1)["votes_per_user"]
+        show(name, users=len(polls), votes_per_user=votes, agrees_with_all_orders=share(same))
 
 
 def forms(bench: Bench, votes: int) -> None:
     """On users whose shortlist holds their validation item: no ballot can hit for the others."""
+    places = bench.wanted.argmax(1)
 
-    def share(flags: np.ndarray) -> list[float]:
-        return np.clip([flags.mean(), *interval(flags.astype(float))], 0, 1).round(2).tolist()
+    def accuracy(found: np.ndarray) -> dict[str, list[float]]:
+        """From seeds x users places of the validation item, counted from 0."""
+        place = found.mean(0) + 1
+        return {"hit_rate": share((found == 0).mean(0)), "place": np.round([place.mean(), *interval(place)], 1).tolist()}
 
-    show("retriever", users=len(bench.rows), hit_rate=share(bench.wanted[:, 0]))
-    for form in ("token", "order", "reason"):
-        answers = {}
-        runs = [bench.vote(bench.polls(form, seed, votes=votes), answers) for seed in (0, 1)]
-        first, second = (winners(polls, answers) for polls, _ in runs)
-        hit = np.mean([bench.wanted[np.arange(len(first)), picks] for picks in (first, second)], 0)
-        kinds = diagnostics.cost(runs[0][0] + runs[1][0], answers)["kinds"]
+    show("retriever", users=len(places), **accuracy(places[None]))
+    sets = {form: [bench.polls(form, votes, seed, fresh=False) for seed in (0, 1)] for form in FORMS}
+    answers = bench.see_through([polls for both in sets.values() for polls in both])
+    for form, both in sets.items():
+        found = np.array([verdicts(polls, answers) for polls in both])
+        cost, count = diagnostics.cost(both[0] + both[1], answers), 2 * votes * len(places)
         show(
             form,
-            seconds_per_user=(runs[0][1] + runs[1][1]) / 2,
-            same_across_seeds=share(first == second),
-            hit_rate=share(hit),
-            kinds=kinds,
+            seconds_per_vote=cost["seconds"] / count,
+            reply_tokens_per_vote=cost["reply_tokens"] / count,
+            same_across_seeds=share(found[0, :, 0] == found[1, :, 0]),
+            **accuracy((found == places[:, None]).argmax(2)),
+            kinds=cost["kinds"],
         )

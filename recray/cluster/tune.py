@@ -4,6 +4,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from recray.base.files import Location
@@ -85,7 +86,8 @@ def run_trials(
             self.tell(settings(trial.config), trial.last_result, None)
 
         def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-            error = str(trial.get_error() or "its worker died").strip().splitlines()[-1]
+            # `trial.get_error` reads the storage folder, which this file reaches only at the next sync.
+            error = Path(trial.error_file).read_text().strip().splitlines()[-1]
             self.tell(settings(trial.config), trial.last_result, error)
 
     asha = search.grace and ASHAScheduler("epoch", next(iter(search.goals)), "max", 10**6, search.grace, 2)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +19,7 @@ from recray.pipeline.job import Job
 from recray.voting import tally
 from recray.voting.ballots import kind
 from recray.voting.messages import Answers, Errand, Failure, Request, unanswered
-from recray.voting.poll import PILOT_USERS, Poll, letter_bias
+from recray.voting.poll import Poll, debiased, pilot
 from recray.voting.prompts import Prompter
 
 JUDGE_AFTER = 48  # new answers, before a run is stopped part of the way
@@ -154,14 +153,11 @@ class Llm:
 
     def poll(self, polls: list[Poll], label: str) -> tuple[list[Poll], Answers]:
         """Sees the polls through, and gives them back with the model's bias for each letter."""
-        pilot = [replace(poll, votes=min(poll.votes, tally.FIRST_VOTES), top=None) for poll in polls[:PILOT_USERS]]
         if not any(poll.form == "token" and poll.top and poll.votes > tally.FIRST_VOTES for poll in polls):
             answers = self.ask(polls, label)
-            bias = letter_bias(pilot, answers)
-            return [replace(poll, letter_bias=bias) for poll in polls], answers
+            return debiased(polls, answers), answers
         # When to stop depends on the bias, so the pilot goes first.
-        bias = letter_bias(pilot, self.ask(pilot, f"{label} (pilot)"))
-        polls = [replace(poll, letter_bias=bias) for poll in polls]
+        polls = debiased(polls, self.ask(pilot(polls), f"{label} (pilot)"))
         return polls, self.ask(polls, label)
 
     def release(self) -> None:

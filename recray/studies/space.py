@@ -82,7 +82,8 @@ class Space:
             raise InputError(
                 f"study.search: a grid needs a list or a step for {key}, with at most {MAX_GRID:,} values."
             )
-        return [round(value, 10) for value in np.arange(spec.low, spec.high + spec.step / 2, spec.step).tolist()]
+        steps = spec.low + spec.step * np.arange(round((spec.high - spec.low) / spec.step) + 1)  # integers stay so
+        return [round(value, 10) for value in steps.tolist()]
 
     def greatest(self, key: str) -> Any:
         spec = self._all.get(key)

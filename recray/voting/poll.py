@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,6 +95,16 @@ class Poll:
 
     def ballots(self, answers: Answers) -> np.ndarray:
         return self._count(answers)[1]
+
+
+def pilot(polls: list[Poll]) -> list[Poll]:
+    return [replace(poll, votes=min(poll.votes, tally.FIRST_VOTES), top=None) for poll in polls[:PILOT_USERS]]
+
+
+def debiased(polls: list[Poll], answers: Answers) -> list[Poll]:
+    """`answers` must hold the pilot's."""
+    bias = letter_bias(pilot(polls), answers)
+    return [replace(poll, letter_bias=bias) for poll in polls]
 
 
 def letter_bias(polls: list[Poll], answers: Answers) -> np.ndarray | None:
