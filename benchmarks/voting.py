@@ -128,7 +128,10 @@ def forms(bench: Bench, votes: int) -> None:
     def accuracy(found: np.ndarray) -> dict[str, list[float]]:
         """From seeds x users places of the validation item, counted from 0."""
         place = found.mean(0) + 1
-        return {"hit_rate": share((found == 0).mean(0)), "place": np.round([place.mean(), *interval(place)], 1).tolist()}
+        return {
+            "hit_rate": share((found == 0).mean(0)),
+            "place": np.round([place.mean(), *interval(place)], 1).tolist(),
+        }
 
     show("retriever", users=len(places), **accuracy(places[None]))
     sets = {form: [bench.polls(form, votes, seed, fresh=False) for seed in (0, 1)] for form in FORMS}

@@ -238,7 +238,8 @@ def test_hosted_vllm_votes_behind_a_key_and_is_gone_before_training(
 
     monkeypatch.setattr(Replicas, "endpoint", watched_endpoint)
     monkeypatch.setattr(stages.fits, "run_fits", watched_fits)
-    llm = {"engine": "vllm", "model": llm_model, "command": shlex.split(program), "arguments": ["--enforce-eager"]}
+    llm = {"engine": "vllm", "model": llm_model, "command": shlex.split(program)}
+    llm["arguments"] = ["--enforce-eager", "--dtype", "float32"]  # many CPUs only emulate bfloat16
     augment = {"quantile": 0.05, "votes": 2, "history": 3}
     metrics = recray.run(QUICK, interactions=sample, out=tmp_path, llm=llm, augment=augment).metrics
     assert (metrics["llm"]["failed"], metrics["llm"]["requests"]) == (0, 2 * metrics["votes"]["users"])

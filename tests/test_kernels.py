@@ -9,7 +9,7 @@ from scipy import sparse
 from torch.nn import functional
 
 from recray.graph.kernel import Graph, bipartite, pick_kernel
-from recray.graph.losses import Shard, bpr, info_nce
+from recray.graph.losses import Shard, bpr, full_softmax, info_nce
 from recray.graph.sampling import Sampler
 from tests.plain import dense_operator, plain_info_nce, same
 
@@ -78,3 +78,11 @@ def test_an_epoch_holds_each_edge_once_with_unseen_negatives(seed, size):
         assert sorted(batch.anchors.tolist()) == torch.cat([batch.user, batch.liked]).unique().tolist()
         assert (batch.anchors < 9).tolist() == [at < batch.n_anchor_users for at in range(len(batch.anchors))]
     assert sorted(seen) == sorted(zip(*pairs.nonzero(), strict=True))
+
+
+@given(seed=seeds, rows=st.integers(1, 150), items=st.sampled_from([1, 7, 40_000]))
+def test_full_softmax_matches_cross_entropy(seed, rows, items):
+    torch.manual_seed(seed)
+    states, table = (torch.randn(count, 3, requires_grad=True) for count in (rows, items))
+    wanted = torch.randint(items, (rows,))
+    same(full_softmax(states, table, wanted) / rows, functional.cross_entropy(states @ table.T, wanted), states, table)

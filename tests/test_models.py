@@ -35,11 +35,13 @@ VARIANTS |= {f"votegcl over {name}": {"backbone": name} for name in ("lightgcn",
 VARIANTS["from outside"] = {"name": "recray.graph.models.mf:MF"}
 
 
-def training(variant, targets=None, warm=None, events=EVENTS, **changes):
+def training(variant, targets=None, length=None, events=EVENTS, **changes):
     settings = ModelSettings(
         **{"dim": 16, "epochs": 25, "batch_size": 128, "patience": None} | VARIANTS[variant] | changes
     )
-    return Training(FitData(events, EDGES if settings.name == "votegcl" else None, EXTRAS), settings, 0, targets, warm)
+    return Training(
+        FitData(events, EDGES if settings.name == "votegcl" else None, EXTRAS), settings, 0, targets, length
+    )
 
 
 def finish(run):
@@ -77,12 +79,9 @@ def test_it_stops_early_and_keeps_the_best_epoch():
     assert (scores[best - 1], run.epoch) == (max(scores), best + 3)
 
 
-def test_a_warm_start_follows_the_items_that_it_knew():
-    earlier = finish(training("lightgcn", events=EVENTS.where(EVENTS.items != 7), epochs=8))
-    later = training("lightgcn", warm=earlier, warm_share=0.25)
-    np.testing.assert_array_equal(later.model.table.detach().numpy()[88], earlier.weights["table"][87])
-    assert (later.epochs, earlier.scorer.trained[7]) == (2, False)
-    assert training("lightgcn", warm=earlier).epochs == 8
+def test_a_refit_has_the_given_length_and_marks_the_items_that_it_never_saw():
+    fitted = finish(training("lightgcn", length=7, events=EVENTS.where(EVENTS.items != 7)))
+    assert (fitted.best_epoch, np.flatnonzero(~fitted.scorer.trained).tolist()) == (7, [7])
 
 
 def model_and_batch(variant, **changes):

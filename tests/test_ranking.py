@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import ndcg_score
 
+from recray.base import codec
 from recray.data.dataset import TEST, TRAIN
 from recray.data.events import Queries, long_tail
 from recray.data.sample import generate
@@ -18,15 +20,16 @@ from recray.evaluation import metrics
 from recray.evaluation.protocol import set_exam
 from recray.evaluation.settings import EvaluationSettings
 from recray.evaluation.significance import paired
-from recray.ranking import item_item
+from recray.ranking import index, item_item
 from recray.ranking.baselines import Popularity
 from recray.ranking.candidates import Candidates
 from recray.ranking.features import GROUPS, features
 from recray.ranking.fusion import fuse
+from recray.ranking.heap import top_rows
 from recray.ranking.kernels import affinity, cooccurrence, to_csr, top_product
 from recray.ranking.knowledge import build_knowledge
 from recray.ranking.reward import Examples, Recipe, fit_reward
-from recray.ranking.scorer import Ranked, Rules
+from recray.ranking.scorer import Embeddings, Ranked, Rules
 from recray.ranking.settings import SignalSettings
 from recray.ranking.signals import fit_signals
 from tests.support import dataset, planted
@@ -48,6 +51,33 @@ def test_top_product(seed, k):
     np.testing.assert_allclose(found.scores[:, :10], -np.sort(-dense)[:, :k], atol=1e-5)
     kept = to_csr(found, 10).toarray()
     np.testing.assert_allclose(kept[kept > 0], dense[kept > 0], atol=1e-5)
+
+
+@given(seeds, st.integers(1, 200), st.integers(1, 150))
+def test_top_rows(seed, k, columns):
+    values = np.random.default_rng(seed).integers(-9, 9, (3, columns)).astype("f4")
+    values[values < -5] = -np.inf
+    items, scores = top_rows(torch.from_numpy(values), k)
+    np.testing.assert_array_equal(scores, -np.sort(-values)[:, :k])
+    np.testing.assert_array_equal(np.where(items >= 0, np.take_along_axis(values, items, 1), -np.inf), scores)
+    assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in items)
+
+
+def test_the_index_finds_the_models_best_items_within_the_rules(monkeypatch):
+    rng, queries = np.random.default_rng(0), planted().queries(np.arange(80))
+    themes = rng.normal(size=(50, 16))
+    items, users = ((themes[np.arange(n) % 50] + rng.normal(0, 0.4, (n, 16))).astype("f4") for n in (8000, 80))
+    model = Embeddings(items, np.arange(8000) % 7 > 0, users)
+    assert index.indexed(model, 0) is model
+    monkeypatch.setattr(index, "INDEX_ITEMS", 1000)
+    quick = codec.decode(codec.encode(index.indexed(model, 0)))
+    assert isinstance(quick, index.Index)
+    rules = Rules(to_csr(model.top(queries, 5, Rules()), 8000))
+    found, exact = quick.top(queries, 20, rules), model.top(queries, 20, rules)
+    assert metrics.hits(found.items, to_csr(exact, 8000)).mean() > 0.95
+    assert not metrics.hits(found.items, rules.banned).any()
+    np.testing.assert_allclose(found.scores, model.score(queries, found.items), rtol=1e-4)
+    assert set(quick.top(queries, 2, Rules(allowed=np.isin(np.arange(8000), [1, 30]))).items.flat) == {1, 30}
 
 
 @given(seeds, st.booleans())

@@ -50,6 +50,7 @@ def test_a_grid_survives_a_failing_trial(sample, tmp_path):
     grid = {"sampler": "grid", "search": {"model.learning_rate": [0.01, 1e30], "model.layers": {"low": 1, "high": 2}}}
     table = recray.tune(QUICK, "llm.engine=none", interactions=sample, out=tmp_path, study=grid).trials
     assert table.groupby("model.learning_rate")["status"].agg(list).tolist() == [["finished"] * 2, ["failed"] * 2]
+    assert table["model.layers"].dtype == int
     assert table["error"].dropna().str.contains("diverged").all()
 
 

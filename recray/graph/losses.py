@@ -1,4 +1,4 @@
-"""BPR and InfoNCE. Each returns one worker's share of the mean, so that the shares add up."""
+"""BPR, InfoNCE and the full softmax. The first two return one worker's share of the mean, so that the shares add up."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from recray.base.parallel import blocks
 
 GPU_TILE_CELLS = 2**26
 TILE_CELLS = 2**21  # logits held at a time on a CPU, so that they stay in its cache
@@ -100,3 +102,29 @@ class _InfoNCE(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return *(ctx.grads * (grad / ctx.divisors)), None, None, None
+
+
+def full_softmax(states: Tensor, table: Tensor, wanted: Tensor) -> Tensor:
+    """The summed cross-entropy of `states @ table.T`, which is never held whole."""
+    return _FullSoftmax.apply(states, table, wanted)
+
+
+class _FullSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, table: Tensor, wanted: Tensor) -> Tensor:
+        loss, grad_states, grad_table = states.new_zeros(()), torch.empty_like(states), torch.zeros_like(table)
+        for rows in blocks(len(states), max((TILE_CELLS if table.is_cpu else GPU_TILE_CELLS) // len(table), 64)):
+            logits, own = states[rows] @ table.T, wanted[rows, None]
+            logits -= logits.amax(1, keepdim=True)
+            loss -= logits.gather(1, own).sum()
+            totals = logits.exp_().sum(1, keepdim=True)
+            loss += totals.log().sum()
+            slopes = logits.scatter_add_(1, own, -totals)  # times the totals, which the narrow sides divide by
+            grad_states[rows] = slopes @ table / totals
+            grad_table.addmm_(slopes.T, states[rows] / totals)
+        ctx.grads = grad_states, grad_table
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *(part * grad for part in ctx.grads), None

@@ -67,8 +67,6 @@ class FitData:
 
 class Model(nn.Module):
     needs: tuple[str, ...] = ()
-    table: nn.Parameter
-    row_ids: np.ndarray  # names the rows of `table` across windows: u for user u, -1 - i for item i
 
     def __init__(self, data: FitData, settings: ModelSettings) -> None:
         super().__init__()
@@ -91,8 +89,7 @@ class GraphModel(Model):
     def __init__(self, data: FitData, settings: ModelSettings) -> None:
         super().__init__(data, settings)
         self.n_users = data.events.n_users
-        self.row_ids = np.concatenate([np.arange(self.n_users), -1 - data.items])
-        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(len(self.row_ids), settings.dim)))
+        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(self.n_users + len(data.items), settings.dim)))
         self.sampler = Sampler(data.augmented, data.device)
 
     @cached_property

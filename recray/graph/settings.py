@@ -12,7 +12,7 @@ _CONTRAST = {"cl_weight": 0.05, "temperature": 0.2}
 # Where a model's defaults differ from the fields' own.
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "mf": {"l2": 0.01},
-    "ngcf": {"dropout": 0.1},
+    "ngcf": {"dim": 128, "learning_rate": 0.005, "dropout": 0.1},
     "lightgcn": {"l2": 0.003},
     "votegcl": _CONTRAST,
     "sgl": _CONTRAST | {"dropout": 0.1},
@@ -24,7 +24,7 @@ OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "rlmrec-gen": {"cl_weight": 0.1, "dropout": 0.1},
     "kar": {},
     "llmrec": {},
-    "sasrec": {"dim": 64, "batch_size": 128, "learning_rate": 0.003, "dropout": 0.1, "patience": 4, "eval_every": 2},
+    "sasrec": {"dim": 64, "learning_rate": 0.003, "dropout": 0.1, "patience": 4, "eval_every": 2},
 }
 WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))  # by training events
 _SHARED = (
@@ -36,7 +36,6 @@ _SHARED = (
     "patience",
     "eval_every",
     "choose_at",
-    "warm_share",
     "l2",
     "contrast_block",
 )
@@ -54,7 +53,6 @@ class ModelSettings(Settings):
     patience: int | None = Field(8, ge=1)
     eval_every: int = Field(4, ge=1)
     choose_at: int | None = Field(None, ge=1, le=1000)
-    warm_share: float | None = Field(None, gt=0)
     cl_weight: float = Field(0.0, ge=0)
     temperature: float = Field(0.2, ge=0.03)
     contrast_block: int = Field(128, ge=2)

@@ -30,9 +30,7 @@ Weights = dict[str, np.ndarray]
 @record
 class Fitted:
     scorer: Scorer
-    weights: Weights
-    row_ids: np.ndarray
-    best_epoch: int  # the validation fit's, which later fits take their length from
+    best_epoch: int  # later fits take their length from it
 
 
 @record
@@ -53,7 +51,10 @@ def _tensors(arrays: Weights) -> dict[str, torch.Tensor]:
 
 
 class Training:
-    """With `targets`, it keeps the epoch that ranks them best. With `earlier`, it refits for as long."""
+    """With `targets`, it keeps the epoch that ranks them best. With `epochs`, it refits for that long.
+
+    A refit starts afresh: a warm start under-trains each user's newest event.
+    """
 
     def __init__(
         self,
@@ -61,16 +62,16 @@ class Training:
         settings: ModelSettings,
         seed: int,
         targets: Events | None = None,
-        earlier: Fitted | None = None,
+        epochs: int | None = None,
         repeats: bool = False,
         shard: Shard = WHOLE,
     ) -> None:
-        self.settings, self.seed, self.shard, self.earlier = settings, seed, shard, earlier
+        self.settings, self.seed, self.shard = settings, seed, shard
         torch.manual_seed(seed_for(seed, "weights"))
         self.model = model_class(settings)(data, settings).to(data.device)
         self.optimiser = torch.optim.Adam(self.model.parameters(), settings.learning_rate, fused=True)
         self.epoch = 0
-        self.epochs = settings.epochs if earlier is None else math.ceil(earlier.best_epoch * (settings.warm_share or 1))
+        self.epochs = epochs or settings.epochs
         self.best: Fitted | None = None
         self.curve: list[dict[str, Any]] = []
         self.wanted = None
@@ -79,11 +80,6 @@ class Training:
             self.queries, self.wanted = data.events.queries(users), targets.matrix[users]
             self.rules = Rules.unseen(self.queries, repeats)
             self.floor = self._accuracy(Popularity(data.events.popularity))[0] / 2
-        if earlier is not None and settings.warm_share:
-            table = self.model.table.detach().cpu().numpy().copy()
-            _, new, old = np.intersect1d(self.model.row_ids, earlier.row_ids, return_indices=True)
-            table[new] = earlier.weights["table"][old]
-            self.model.load_state_dict(_tensors(earlier.weights | {"table": table}))
 
     @property
     def done(self) -> bool:
@@ -147,8 +143,7 @@ class Training:
             point = dict(zip(("ndcg@10", "criterion"), scores.tolist(), strict=True))
             if point["criterion"] < max((earlier.get("criterion", 0) for earlier in self.curve), default=0):
                 return point
-        best_epoch = self.epoch if self.earlier is None else self.earlier.best_epoch
-        self.best = Fitted(scorer, _arrays(self.model.state_dict()), self.model.row_ids, best_epoch)
+        self.best = Fitted(scorer, self.epoch)
         return point
 
     def result(self) -> Fitted:

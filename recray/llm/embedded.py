@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from recray.base.errors import InputError
+from recray.llm import hub
 from recray.llm.engine import Deliver
 from recray.ranking.scorer import device
 from recray.voting.messages import LETTERS, MARKER, REASON_LENGTH, Failure, Reply, Request
@@ -29,14 +30,7 @@ def _load(kind: str, model: str, **options: Any) -> Any:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    loader = getattr(transformers, kind)
-    try:
-        try:  # a model that is already here needs no network
-            return loader.from_pretrained(model, local_files_only=True, **options)
-        except (OSError, ValueError):
-            return loader.from_pretrained(model, **options)
-    except (OSError, ValueError) as error:
-        raise InputError(f"llm.model: can't load {model}. {str(error).splitlines()[0]}") from None
+    return hub.load(getattr(transformers, kind).from_pretrained, model, "llm.model", **options)
 
 
 @functools.cache

@@ -160,7 +160,7 @@ class ServerEngine:
         raise _Passing("unreachable", detail)
 
     async def _answer(self, home: int, request: Request, deliver: Deliver) -> None:
-        started, backoff = time.monotonic(), tenacity.wait_exponential_jitter(0.5, max=15, jitter=0.5)
+        started, backoff = time.monotonic(), tenacity.wait_exponential(0.5, max=15) + tenacity.wait_random(0, 0.5)
 
         def fault(state: tenacity.RetryCallState) -> Any:
             return state.outcome and state.outcome.exception()

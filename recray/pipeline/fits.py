@@ -90,9 +90,9 @@ def execute(fit: Fit, kernel: str, device: torch.device, shard: Shard = WHOLE, o
     if fit.teacher:
         extras["teacher"] = fit.teacher.slot.require().get().scorer
     data = FitData(fit.events.get(), fit.edges.get() if fit.edges else None, extras, device, kernel)
-    earlier = fit.earlier.slot.require().get() if fit.earlier else None
+    epochs = fit.earlier.slot.require().get().best_epoch if fit.earlier else None
     training = Training(
-        data, fit.settings, fit.seed, fit.targets.get() if fit.targets else None, earlier, fit.repeats, shard
+        data, fit.settings, fit.seed, fit.targets.get() if fit.targets else None, epochs, fit.repeats, shard
     )
     if saved := fit.checkpoints.find():
         training.restore(saved.get())

@@ -11,6 +11,7 @@ from recray.data.dataset import TRAIN
 from recray.graph.models import model_class
 from recray.graph.models.profiled import Profiles
 from recray.graph.settings import ModelSettings
+from recray.llm import hub
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.ranking.item_item import fit_item_item
@@ -30,13 +31,7 @@ def _encoder(name: str) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError:
         raise InputError('This model reads profiles. In recray\'s folder, run: pip install ".[profiles]"') from None
-    try:
-        try:  # a model that is already here needs no network
-            return SentenceTransformer(name, device="cpu", local_files_only=True)
-        except (OSError, ValueError):
-            return SentenceTransformer(name, device="cpu")
-    except (OSError, ValueError) as error:
-        raise InputError(f"profiles.encoder: can't load {name}. {str(error).splitlines()[0]}") from None
+    return hub.load(SentenceTransformer, name, "profiles.encoder", device="cpu")
 
 
 def _users(job: Job) -> np.ndarray:

@@ -14,6 +14,7 @@ from recray.evaluation.protocol import draw_negatives
 from recray.pipeline.fits import Fit
 from recray.pipeline.job import RANKER, Job
 from recray.ranking.candidates import Candidates
+from recray.ranking.index import indexed
 from recray.ranking.item_item import Ease, Neighbours, fit_item_item
 from recray.ranking.ranker import Ranker, examples, feature_groups, recipe, trajectories
 from recray.ranking.reward import Examples, Reward, fit_reward
@@ -56,8 +57,11 @@ class RankerSystem:
         return [fit for earlier in range(RANKER, part + 1) for fit in self.fits(earlier)]
 
     def _candidates(self, part: int) -> Candidates:
-        members = [fit.slot.require().get().scorer for fit in self.fits(part)]
-        return Candidates(signals(self.job, part).get(), members, self.job.repeats)
+        job, slots = self.job, [fit.slot for fit in self.fits(part)]
+        members = job.latest(
+            "members", slots, lambda: [indexed(slot.require().get().scorer, job.config.seed) for slot in slots]
+        )
+        return Candidates(signals(job, part).get(), members, job.repeats)
 
     def _examples(self, part: int) -> Examples:
         """The events just after a fit's window, with the features that this fit gives them."""

@@ -1,5 +1,7 @@
 """Recommenders that know nothing about the user."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -17,6 +19,10 @@ class Popularity(DenseScorer):
     def n_items(self) -> int:
         return len(self.counts)
 
+    @cached_property
+    def _chart(self) -> np.ndarray:
+        return np.argsort(-self.counts, kind="stable")
+
     def dense(self, queries: Queries) -> torch.Tensor:
         return torch.from_numpy(self.counts).float().repeat(len(queries), 1)
 
@@ -26,8 +32,7 @@ class Popularity(DenseScorer):
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
         """Looks only as far down the chart as the longest ban list can reach, and breaks ties by item number."""
         rules, k = rules.within(self.n_items), min(k, self.n_items)
-        chart = np.argsort(-self.counts, kind="stable")
-        chart = chart if rules.allowed is None else chart[rules.allowed[chart]]
+        chart = self._chart if rules.allowed is None else self._chart[rules.allowed[self._chart]]
         items = np.full((len(queries), k), -1, np.int32)
         for rows in self._blocks(queries):
             banned = rules[rows].banned

@@ -10,6 +10,7 @@ from recray.data.events import Queries
 from recray.ranking.baselines import Popularity
 from recray.ranking.context import FRESH, RECENT, Context
 from recray.ranking.features import Pairs
+from recray.ranking.index import Index
 from recray.ranking.kernels import to_csr, top_product
 from recray.ranking.nearest import unit
 from recray.ranking.scorer import Ranked, Rules, Scorer, VectorScorer
@@ -28,8 +29,13 @@ class Candidates:
 
     @cached_property
     def vectors(self) -> list[np.ndarray]:
-        learnt = [unit(member.item_vectors) for member in self.members if isinstance(member, VectorScorer)]
+        models = [member.model if isinstance(member, Index) else member for member in self.members]
+        learnt = [unit(model.item_vectors) for model in models if isinstance(model, VectorScorer)]
         return [*self.signals.vectors.values(), *learnt]
+
+    @cached_property
+    def _popular(self) -> Popularity:
+        return Popularity(self.signals.events.popularity)
 
     def shortlist(self, context: Context, size: int, rules: Rules) -> np.ndarray:
         """Joins each lane's best items by reciprocal rank."""
@@ -38,7 +44,7 @@ class Candidates:
         size, rules = min(size, n_items), rules.within(n_items)
         lanes = [(top_product(context.view(v), signals.neighbours[name], size, rules), w) for name, v, w in LANES]
         lanes += [(member.top(queries, size, rules), 1.0) for member in self.members]
-        lanes.append((Popularity(signals.events.popularity).top(queries, size, rules), POPULAR_WEIGHT))
+        lanes.append((self._popular.top(queries, size, rules), POPULAR_WEIGHT))
         if self.repeats:
             lanes.append((top_product(queries.faded(n_items, 0.998), signals.identity, size, rules), AGAIN_WEIGHT))
         items = np.hstack([lane.items for lane, _ in lanes])

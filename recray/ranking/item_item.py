@@ -7,10 +7,12 @@ import torch
 from scipy import sparse
 
 from recray.base.codec import record
+from recray.base.parallel import blocks
 from recray.data.events import Events, Queries
 from recray.ranking.baselines import Popularity
+from recray.ranking.heap import top_rows
 from recray.ranking.kernels import affinity, cooccurrence, to_csr, top_product
-from recray.ranking.scorer import BLOCK_CELLS, DenseScorer, Ranked, Rules, Scorer, blocks
+from recray.ranking.scorer import BLOCK_CELLS, DenseScorer, Ranked, Rules, Scorer
 
 # EASE inverts a matrix over the users or the items, whichever are fewer, and keeps that many rows of weights.
 DENSE_ITEMS, DENSE_SIDE = 20_000, 8_000
@@ -62,7 +64,7 @@ class Ease(DenseScorer):
         """The k largest weights in each row."""
         identity, parts = sparse.eye_array(self.size, format="csr", dtype=np.float32), []
         for rows in blocks(self.size, BLOCK_CELLS // len(self.known)):
-            values, at = (part.numpy() for part in self._apply(identity[rows]).topk(min(k, len(self.known))))
+            at, values = top_rows(self._apply(identity[rows]), k)
             parts.append(Ranked(np.where(values > 1e-7, self.known[at], -1), values))
         return to_csr(Ranked.join(parts), self.size)
 
@@ -80,6 +82,10 @@ class Neighbours(Scorer):
         return len(self.counts)
 
     @cached_property
+    def _popular(self) -> Popularity:
+        return Popularity(self.counts)
+
+    @cached_property
     def _floor(self) -> np.ndarray:
         return (-1 / (1 + self.counts)).astype(np.float32)
 
@@ -88,7 +94,7 @@ class Neighbours(Scorer):
         found = top_product(queries.faded(self.n_items, self.fade), self.weights, k, rules)
         short = np.flatnonzero(found.items[:, -1] < 0)
         for rows in (short[part] for part in blocks(len(short), BLOCK_CELLS // k**2) if len(short)):
-            spare = Popularity(self.counts).top(queries[rows], k, rules[rows]).items
+            spare = self._popular.top(queries[rows], k, rules[rows]).items
             spare[(spare[:, :, None] == found.items[rows, None]).any(2)] = -1
             items, scores = np.hstack([found.items[rows], spare]), np.hstack([found.scores[rows], self._floor[spare]])
             filled = Ranked.best(items, scores, k)

@@ -1,27 +1,14 @@
 """Sparse products that keep only what is asked for, so that no items x items matrix is ever whole."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-import numba
 import numpy as np
-import torch
 from scipy import sparse
 
+from recray.base.parallel import compiled, in_threads
 from recray.data.events import Events, offsets
-from recray.ranking.scorer import Ranked, Rules, blocks
+from recray.ranking import heap
+from recray.ranking.scorer import Ranked, Rules
 
-T = TypeVar("T")
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
-compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True)
-
-
-def in_threads(work: Callable[[slice], T], count: int, size: int) -> list[T]:
-    if count <= size:
-        return [work(slice(0, count))]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(work, blocks(count, size)))
 
 
 def _parts(matrix: sparse.csr_array) -> Csr:
@@ -37,32 +24,13 @@ def to_csr(ranked: Ranked, n_columns: int) -> sparse.csr_array:
 
 
 @compiled
-def _sift(items: np.ndarray, scores: np.ndarray, size: int, item: int, score: float) -> None:
-    """Replaces the root of a min-heap."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and scores[child + 1] < scores[child]:
-            child += 1
-        if scores[child] >= score:
-            break
-        items[at], scores[at] = items[child], scores[child]
-        at = child
-    items[at], scores[at] = item, score
-
-
-@compiled
 def _drain(sums: np.ndarray, touched: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
     """Moves the best positive sums into a row of the result, best first, and zeroes the sums."""
-    k = len(items)
     for item in touched:
         if sums[item] > scores[0]:
-            _sift(items, scores, k, item, sums[item])
+            heap.sift(items, scores, len(items), item, sums[item])
         sums[item] = 0
-    for size in range(k - 1, 0, -1):
-        worst, worst_score = items[0], scores[0]
-        _sift(items, scores, size, items[size], scores[size])
-        items[size], scores[size] = worst, worst_score
+    heap.sort(items, scores)
 
 
 @compiled
@@ -88,14 +56,10 @@ def _top_product(
         _drain(sums, touched[:count], items[row], scores[row])
 
 
-def _empty(rows: int, k: int) -> Ranked:
-    return Ranked(np.full((rows, k), -1, np.int32), np.zeros((rows, k), np.float32))
-
-
 def top_product(left: sparse.csr_array, right: sparse.csr_array, k: int, rules: Rules) -> Ranked:
     """The k largest positive entries in each row of left @ right."""
     rows, columns = left.shape[0], right.shape[1]
-    rules, found = rules.within(columns), _empty(rows, k)
+    rules, found = rules.within(columns), Ranked(*heap.empty(rows, k, 0))
     nothing = np.zeros(rows + 1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32)
     first, second, banned = _parts(left), _parts(right), nothing if rules.banned is None else _parts(rules.banned)
     allowed = np.ones(columns, bool) if rules.allowed is None else rules.allowed
@@ -143,7 +107,7 @@ def cooccurrence(events: Events, before: np.ndarray, after: np.ndarray, damping:
     """
     counts = np.maximum(events.popularity, 1).astype(np.float32)
     weights = np.concatenate([before[::-1], [0], after]).astype(np.float32)
-    starts, found = offsets(events.popularity), _empty(events.n_items, k)
+    starts, found = offsets(events.popularity), Ranked(*heap.empty(events.n_items, k, 0))
     shared = (
         np.argsort(events.items, kind="stable"),
         events.users,

@@ -3,7 +3,9 @@
 import numpy as np
 import torch
 
-from recray.ranking.scorer import BLOCK_CELLS, blocks
+from recray.base.parallel import blocks
+from recray.ranking.heap import top_rows
+from recray.ranking.scorer import BLOCK_CELLS
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -18,6 +20,5 @@ def nearest(sources: np.ndarray, targets: np.ndarray, k: int, skip: np.ndarray |
         if skip is not None:
             own = np.flatnonzero(skip[rows] >= 0)
             scores.numpy()[own, skip[rows][own]] = -np.inf
-        values, found = scores.topk(min(k, len(targets)))
-        parts.append(torch.where(values > -torch.inf, found, -1).numpy())
+        parts.append(top_rows(scores, k)[0])
     return np.concatenate(parts)

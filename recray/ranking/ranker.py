@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from recray.base.codec import record
+from recray.base.parallel import in_threads
 from recray.data.events import Events, Queries, long_tail
 from recray.ranking.candidates import Candidates
 from recray.ranking.features import features, retrieval_score
-from recray.ranking.kernels import in_threads
 from recray.ranking.reward import Examples, Recipe, Reward
 from recray.ranking.scorer import Ranked, Rules, Scorer
 from recray.ranking.settings import RankerSettings

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.codec import record
-from recray.ranking.scorer import blocks
+from recray.base.parallel import blocks
 
 BATCH, LEARNING_RATE, WEIGHT_DECAY = 64, 0.01, 0.1
 NEGATIVES = 48  # drawn afresh from each list at each step

@@ -11,7 +11,9 @@ import torch
 from scipy import sparse
 
 from recray.base.codec import record
+from recray.base.parallel import blocks
 from recray.data.events import Queries, row_ids
+from recray.ranking.heap import top_rows
 
 BLOCK_CELLS = 2**22  # scores held at a time
 
@@ -57,11 +59,6 @@ class Rules:
         return Rules(banned, None if self.allowed is None else self.allowed[:n_items])
 
 
-def blocks(count: int, size: int) -> Iterator[slice]:
-    size = max(size, 1)
-    return (slice(start, start + size) for start in range(0, max(count, 1), size))
-
-
 class Scorer:
     @property
     def n_items(self) -> int:
@@ -95,8 +92,7 @@ class DenseScorer(Scorer):
                 scores.view(-1)[torch.from_numpy(cells).to(scores.device)] = -torch.inf
             if rules.allowed is not None:
                 scores.masked_fill_(torch.from_numpy(~rules.allowed).to(scores.device), -torch.inf)
-            values, items = (part.cpu().numpy() for part in scores.topk(min(k, self.n_items)))
-            parts.append(Ranked(np.where(values > -np.inf, items, -1).astype(np.int32), values))
+            parts.append(Ranked(*top_rows(scores, k)))
         return Ranked.join(parts)
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:

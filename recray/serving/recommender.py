@@ -15,11 +15,12 @@ import recray.graph.models.sasrec
 import recray.ranking.ranker  # noqa: F401 (these two define the records that a model may hold)
 from recray.base.errors import InputError
 from recray.base.files import Location
+from recray.base.parallel import blocks
 from recray.data.events import Queries
 from recray.ranking.baselines import Popularity
 from recray.ranking.kernels import top_product
 from recray.ranking.nearest import unit
-from recray.ranking.scorer import Embeddings, Ranked, Rules, blocks
+from recray.ranking.scorer import Embeddings, Ranked, Rules
 from recray.serving import asking
 from recray.serving.asking import Asked
 from recray.serving.reasons import reasons

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recray.base.codec import record
+from recray.base.parallel import blocks
 from recray.data.events import Events, Queries
-from recray.graph.losses import Shard
-from recray.graph.model import FitData, Model
+from recray.graph.losses import Shard, full_softmax
+from recray.graph.model import STEPS_PER_EPOCH, FitData, Model
 from recray.graph.settings import ModelSettings
-from recray.ranking.scorer import Scorer, VectorScorer, blocks
+from recray.ranking.scorer import Scorer, VectorScorer
 
 GROUP = 32  # histories of like length that are padded together
-TILE_CELLS = 2**21
+MAX_BATCH = 128
 
 
 class Encoder(nn.Module):
@@ -73,29 +74,32 @@ class Sequences(VectorScorer):
 class SASRec(Model):
     def __init__(self, data: FitData, settings: ModelSettings) -> None:
         super().__init__(data, settings)
-        self.row_ids = -1 - data.items
         self.table = nn.Parameter(torch.randn(len(data.items), settings.dim) * 0.02)
         self.encoder = Encoder(settings.dim, settings.layers, settings.max_length, settings.dropout)
         self.sequences = data.events.queries(np.flatnonzero(data.events.lengths > 1)).latest(settings.max_length + 1)
 
     def batches(self, shard: Shard) -> Iterable[tuple[Queries, Shard]]:
         order = torch.randperm(len(self.sequences)).numpy()
-        return ((self.sequences[order[rows]], shard) for rows in blocks(len(order), self.settings.batch_size or 128))
+        size = self.settings.batch_size or min(max(len(order) // STEPS_PER_EPOCH, GROUP), MAX_BATCH)
+        return ((self.sequences[order[rows]], shard) for rows in blocks(len(order), size))
 
     def loss(self, batch: tuple[Queries, Shard]) -> Tensor:
         sequences, shard = batch
         lengths = sequences.ends - sequences.starts
-        mine = np.argsort(lengths, kind="stable")[shard.rank :: shard.size]
-        total = sum((parameter.sum() * 0 for parameter in self.parameters()), self.table.new_zeros(()))
-        for rows in blocks(len(mine), GROUP) if len(mine) else ():
+        mine, states, wanted = np.argsort(lengths, kind="stable")[shard.rank :: shard.size], [], []
+        if not len(mine):  # every worker must have a gradient to exchange
+            return torch.stack([parameter.sum() for parameter in self.parameters()]).sum() * 0
+        for rows in blocks(len(mine), GROUP):
             items = padded(sequences[mine[rows]].histories(self.data.events.n_items))
-            local = torch.from_numpy(np.where(items >= 0, self.data.local[items], -1)).to(self.table.device)
-            real = local[:, 1:] >= 0
-            states = self.encoder(functional.embedding(local[:, :-1].clamp(min=0), self.table))[real]
-            step = max(TILE_CELLS // len(self.table), 64)
-            for part, wanted in zip(states.split(step), local[:, 1:][real].split(step), strict=True):
-                total = total + functional.cross_entropy(part @ self.table.T, wanted, reduction="sum")
-        return total / max(int((lengths - 1).sum()), 1)
+            local = np.where(items >= 0, self.data.local[items], -1)
+            real = np.flatnonzero(local[:, 1:] >= 0)
+            inputs, places, nexts = (
+                torch.from_numpy(part).to(self.table.device)
+                for part in (local[:, :-1].clip(0), real, local[:, 1:].ravel()[real])
+            )
+            states.append(self.encoder(functional.embedding(inputs, self.table)).flatten(0, 1).index_select(0, places))
+            wanted.append(nexts)
+        return full_softmax(torch.cat(states), self.table, torch.cat(wanted)) / int((lengths - 1).sum())
 
     def scorer(self) -> Scorer:
         weights = {name: value.cpu().numpy().copy() for name, value in self.encoder.state_dict().items()}
