@@ -13,7 +13,7 @@ import recray
 from benchmarks.common import GRAPH_ONLY, metrics, show
 from recray.cluster.session import Cluster
 
-SIZE = ("model.dim=256", "model.layers=2", "model.batch_size=2048", "model.patience=null")
+SIZE = ("model.dim=256", "model.layers=2", "model.batch_size=2048", "model.l2=0", "model.patience=null")
 
 
 def plain_epoch(split: Path, name: str) -> float:

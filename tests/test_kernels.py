@@ -35,6 +35,8 @@ def test_layer_mean_matches_dense_powers(kernel, partial, seed, layers):
     expected = torch.stack([operator.matrix_power(power) @ table for power in range(layers + 1)]).mean(0)
     same(graph.layer_mean(table, layers, rows), expected[rows], table)
     same(graph.hop(table), operator @ table, table)
+    nodes, places = graph.distinct(rows)
+    same(graph.hop(table, nodes)[places], operator[rows] @ table, table)
 
 
 @pytest.mark.parametrize("device", DEVICES)

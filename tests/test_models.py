@@ -133,7 +133,8 @@ def test_ngcf():
         own = layers[-1]
         summed = (OPERATOR + torch.eye(140)) @ own @ plain.weight.T + (OPERATOR @ own * own) @ product.weight.T
         layers.append(functional.normalize(functional.leaky_relu(summed, 0.2)))
-    same(model.encode(model.graph, ALL), torch.cat(layers, 1), *model.parameters())
+    rows = torch.tensor([90, 3, 90, 41])
+    same(model.encode(model.graph, rows), torch.cat(layers, 1)[rows], *model.parameters())
 
 
 def test_sgl():
@@ -149,10 +150,10 @@ def test_sgl():
 @pytest.mark.parametrize("name", ["simgcl", "xsimgcl"])
 def test_the_noisy_models(name):
     model, batch = model_and_batch(name, cl_weight=0.1, temperature=0.2, noise=0.1)
-    noises = [model.noise(140) for _ in range(4)]
+    noises = [model.noise(ALL) for _ in range(4)]
     torch.testing.assert_close(noises[0].norm(dim=1), torch.full((140,), 0.1))
     draws = iter(noises)
-    model.noise = lambda count: next(draws).clone()
+    model.noise = lambda nodes: next(draws)[nodes]
 
     def noisy(first_noise, second_noise):
         first = OPERATOR @ model.table

@@ -80,15 +80,19 @@ class Graph:
         self.scale = indptr.diff().clamp(min=1).float().rsqrt()[:, None]
         self._square, self._csr = self.scale.square(), (indptr, indices)
         self._partial = device.type == "cpu"
-        self._all = torch.arange(len(self.scale), device=device)
+        self.nodes = torch.arange(len(self.scale), device=device)
 
-    def hop(self, values: Tensor) -> Tensor:
-        """A @ values."""
-        return _Hop.apply(values, self)
+    def hop(self, values: Tensor, nodes: Tensor | None = None) -> Tensor:
+        """A @ values, or its rows for the given distinct nodes."""
+        return _Hop.apply(values, self, nodes)
+
+    def distinct(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Nodes that cover the rows, and each row's place among them. A GPU takes all, and so waits for no host."""
+        return rows.unique(return_inverse=True) if self._partial else (self.nodes, rows)
 
     def layer_mean(self, table: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
         """The given rows of (I + A + ... + A^layers) @ table / (layers + 1)."""
-        rows = self._all if rows is None else rows
+        rows = self.nodes if rows is None else rows
         return _LayerMean.apply(table, self, layers, rows) if layers else table.index_select(0, rows)
 
     def _hop(self, values: Tensor) -> Tensor:
@@ -97,25 +101,28 @@ class Graph:
     def _sum_into(self, nodes: Tensor, values: Tensor) -> Tensor:
         """The given rows of D^-1/2 S values."""
         if self._partial:
-            return partial_sum(*self._csr, nodes, self._all, values, self.scale)
+            return partial_sum(*self._csr, nodes, self.nodes, values, self.scale)
         return self._sum(values).index_select(0, nodes).mul_(self.scale[nodes])
 
     def _sum_from(self, nodes: Tensor, values: Tensor, scale: Tensor) -> Tensor:
         """scale * S x, where x is zero but for `values` at the given rows."""
         if self._partial:
-            return partial_sum(*self._csr, self._all, nodes, values, scale)
+            return partial_sum(*self._csr, self.nodes, nodes, values, scale)
         return self._sum(values.new_zeros(len(scale), values.shape[1]).index_add_(0, nodes, values)).mul_(scale)
 
 
 class _Hop(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, graph: Graph) -> Tensor:
-        ctx.graph = graph
-        return graph._hop(values.detach())
+    def forward(ctx: Any, values: Tensor, graph: Graph, nodes: Tensor | None) -> Tensor:
+        ctx.call, values = (graph, nodes), values.detach()
+        return graph._hop(values) if nodes is None else graph._sum_into(nodes, values * graph.scale)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.graph._hop(grad.contiguous()), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        (graph, nodes), grad = ctx.call, grad.contiguous()
+        if nodes is None:
+            return graph._hop(grad), None, None
+        return graph._sum_from(nodes, grad * graph.scale[nodes], graph.scale), None, None
 
 
 class _LayerMean(torch.autograd.Function):

@@ -26,9 +26,9 @@ def _sums(
         for stripe in range(thread * STRIPE, len(targets), threads * STRIPE):
             for row in range(stripe, min(stripe + STRIPE, len(targets))):
                 node, count, total = targets[row], 0, out[row]
-                for entry in range(indptr[node], indptr[node + 1]):
-                    found[count] = slots[indices[entry]]
-                    count += found[count] >= 0
+                for neighbour in indices[indptr[node] : indptr[node + 1]]:
+                    found[count] = slot = slots[neighbour]
+                    count += slot >= 0
                 weight = scale[node]
                 for column in range(width):
                     total[column] = 0
@@ -55,7 +55,7 @@ def partial_sum(
     numba.set_num_threads(threads)
     _sums(
         indptr.numpy(),
-        indices.numpy(),
+        indices.numpy().view(np.uint32),  # spares each lookup a check for a negative index
         targets.numpy(),
         slots,
         values.numpy(),

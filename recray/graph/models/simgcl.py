@@ -1,10 +1,13 @@
 """SimGCL (Yu et al., 2022): a contrast between two passes with noise after each layer."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from recray.graph.kernel import Graph
+from recray.graph.losses import Shard
 from recray.graph.model import GraphModel
 from recray.graph.sampling import Batch
 
@@ -12,24 +15,25 @@ NOISE_POOL = 4096
 
 
 class NoisyModel(GraphModel):
-    def noise(self, count: int) -> Tensor:
-        """Vectors of length `noise`, pointing along uniform draws.
+    def batches(self, shard: Shard) -> Iterable[Batch]:
+        # Drawing every number of the noise singly would take longer than the rest of a step.
+        draws = torch.rand(NOISE_POOL, self.settings.dim, device=self.table.device)
+        self.pool = functional.normalize(draws) * self.settings.noise
+        return super().batches(shard)
 
-        They are picked from a fresh pool: drawing every number singly would take longer than the rest of the step.
-        """
-        device = self.table.device
-        pool = functional.normalize(torch.rand(min(count, NOISE_POOL), self.settings.dim, device=device))
-        return pool.mul_(self.settings.noise).index_select(0, torch.randint(len(pool), (count,), device=device))
+    def noise(self, nodes: Tensor) -> Tensor:
+        """For each node, a vector of length `noise` that points along uniform draws."""
+        return self.pool.index_select(0, torch.randint_like(nodes, NOISE_POOL))
 
-    def layers(self, graph: Graph, rows: Tensor, noisy: bool) -> list[Tensor]:
-        """The given rows of layers 1 to L."""
+    def layers(self, graph: Graph, nodes: Tensor, noisy: bool) -> list[Tensor]:
+        """Layers 1 to L, at the given distinct nodes."""
         values: Tensor = self.table
         layers = []
-        for _ in range(max(self.settings.layers, 1)):
-            values = graph.hop(values)
+        for left in reversed(range(max(self.settings.layers, 1))):
+            values = graph.hop(values, None if left else nodes)
             if noisy:
-                values = values.add_(self.noise(len(values)).mul_(values.detach().sign()))
-            layers.append(values.index_select(0, rows))
+                values = values.addcmul_(self.noise(graph.nodes if left else nodes), values.detach().sign())
+            layers.append(values.index_select(0, nodes) if left else values)
         return layers
 
 
@@ -39,7 +43,8 @@ def mean(layers: list[Tensor]) -> Tensor:
 
 class SimGCL(NoisyModel):
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        return mean(self.layers(graph, rows, noisy=False))
+        nodes, places = graph.distinct(rows)
+        return mean(self.layers(graph, nodes, noisy=False)).index_select(0, places)
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor:
         first, second = (mean(self.layers(self.graph, batch.anchors, noisy=True)) for _ in range(2))

@@ -9,9 +9,10 @@ from recray.graph.sampling import Batch
 
 class XSimGCL(NoisyModel):
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        layers = self.layers(graph, rows, noisy=self.training)
+        nodes, self.places = graph.distinct(rows)
+        layers = self.layers(graph, nodes, noisy=self.training)
         self.first_layer = layers[0]
-        return mean(layers)
+        return mean(layers).index_select(0, self.places)
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
-        return self.contrast_by_side(anchors, batch.anchor_part(self.first_layer), batch)
+        return self.contrast_by_side(anchors, self.first_layer.index_select(0, batch.anchor_part(self.places)), batch)
