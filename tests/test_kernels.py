@@ -25,13 +25,13 @@ def random_pairs(seed, users=9, items=14):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("partial", [True, False], ids=["cpu path", "device-neutral path"])
-@given(seed=seeds, layers=st.integers(0, 4))
-def test_layer_mean_matches_dense_powers(kernel, partial, seed, layers):
+@given(seed=seeds, layers=st.integers(0, 4), width=st.sampled_from([1, 5, 16, 64, 83, 256]))
+def test_layer_mean_matches_dense_powers(kernel, partial, seed, layers, width):
     torch.manual_seed(seed)
     pairs = random_pairs(seed)
     graph, operator = Graph(bipartite(pairs), CPU, kernel), dense_operator(pairs)
     graph._partial = partial
-    table, rows = torch.randn(23, 5, requires_grad=True), torch.randint(23, (17,))
+    table, rows = torch.randn(23, width, requires_grad=True), torch.randint(23, (17,))
     expected = torch.stack([operator.matrix_power(power) @ table for power in range(layers + 1)]).mean(0)
     same(graph.layer_mean(table, layers, rows), expected[rows], table)
     same(graph.hop(table), operator @ table, table)

@@ -17,6 +17,7 @@ BATCH, LEARNING_RATE, WEIGHT_DECAY = 64, 0.01, 0.1
 NEGATIVES = 48  # drawn afresh from each list at each step
 AVERAGING = 0.99
 PATIENCE = 3
+VALIDATION_LISTS = 4000  # the epoch is chosen on at most so many
 CLIP = 8.0
 
 
@@ -117,6 +118,9 @@ def fit_reward(
     tensors = [(torch.from_numpy(part.features), torch.from_numpy(part.real)) for part in parts]
     passes = max(1, 2000 // max(sum(map(len, parts)), 200))  # a small log needs more steps than one pass gives
     lowest, steps = np.inf, 0
+    if validation is not None:
+        some = slice(None, None, len(validation) // VALIDATION_LISTS + 1)
+        validation = Examples(np.ascontiguousarray(validation.features[some]), validation.real[some])
     for epoch in range(1, epochs + 1):
         batches = [
             (features, real, rows)

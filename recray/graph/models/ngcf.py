@@ -15,8 +15,8 @@ class NGCF(GraphModel):
         # A bias would dwarf the small starting vectors, and normalising would then make all the nodes alike.
         self.plain = nn.ModuleList(nn.Linear(settings.dim, settings.dim, bias=False) for _ in range(settings.layers))
         self.product = nn.ModuleList(nn.Linear(settings.dim, settings.dim, bias=False) for _ in range(settings.layers))
-        for layer in self.plain:  # it starts as a plain neighbour sum, which is already worth something
-            nn.init.eye_(layer.weight)
+        for weight in self.plain.parameters():  # it starts as a plain neighbour sum, which is already worth something
+            nn.init.eye_(weight)
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
         nodes, places = graph.distinct(rows)
