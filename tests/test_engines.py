@@ -115,6 +115,12 @@ def test_a_lasting_fault_is_a_failure_and_is_not_kept(server):
     assert ([answer.kind for answer in answers.values()], kept, len(server.bodies)) == (["server error"], [], 2)
 
 
+@pytest.mark.parametrize("vllm", [True, False])
+def test_vllm_gets_a_grammar_and_other_servers_a_seed(server, vllm):
+    ask(Choice.served(LlmSettings(url=server.url), "fake", None, vllm), [poll("order", votes=1)])
+    assert {"structured_outputs", "seed"} & set(server.bodies[0]) == {"structured_outputs" if vllm else "seed"}
+
+
 def test_a_users_votes_stay_on_one_replica_until_it_is_down(server):
     polls = [poll(name=f"u{at}", votes=3) for at in range(12)]
     with FakeServer() as other:

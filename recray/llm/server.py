@@ -120,7 +120,8 @@ class ServerEngine:
 
     def _body(self, request: Request) -> dict[str, Any]:
         body = {"model": self.model, "messages": request.messages, "max_tokens": request.max_tokens}
-        body |= {"temperature": request.temperature, "seed": request.seed}
+        # A seeded request kills vLLM's CPU engine if its prompt is prefilled in chunks, and no API names the device.
+        body |= {"temperature": request.temperature} | ({} if self.vllm else {"seed": request.seed})
         if request.form == "token":
             body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
             if self.vllm and (letters := self._letters()[: request.letters]):
