@@ -55,11 +55,11 @@ def ballots(data: Path, settings: Settings = None, users: int = 32, votes: int =
 
 
 @app.command()
-def scale(settings: Settings = None, rows: str = "200000,2000000") -> None:
-    """The pipeline without an LLM, on generated logs."""
+def scale(settings: Settings = None, rows: str = "200000,2000000", users: int = 0) -> None:
+    """The pipeline without an LLM, on generated logs; then recommendations for so many --users."""
     from benchmarks import scale
 
-    scale.growth(SCRATCH, [int(size) for size in rows.split(",")], settings or [])
+    scale.growth(SCRATCH, [int(size) for size in rows.split(",")], settings or [], users)
 
 
 @app.command()

@@ -21,13 +21,18 @@ def generated(folder: Path, events: int, kind: str = "parquet") -> Path:
     return folder
 
 
-def growth(scratch: Path, sizes: list[int], settings: list[str]) -> None:
+def growth(scratch: Path, sizes: list[int], settings: list[str], users: int) -> None:
     for size in sizes:
         out = scratch / f"run-{size}"
         figures = measure("run", f"data.interactions={generated(scratch, size)}", f"out={out}", NO_LLM, *settings)
         found = metrics(out)
         scores = {name: round(row["test"]["ndcg@10"], 4) for name, row in found["results"].items()}
-        show(f"{size:,} rows", **figures, stages={k: round(v) for k, v in found["seconds"].items()}, ndcg=scores)
+        epoch = min(point["seconds"] for point in found["training"]["votegcl"]["curve"])
+        stages = {name: round(seconds) for name, seconds in found["seconds"].items()}
+        show(f"{size:,} rows", **figures, epoch=epoch, stages=stages, ndcg=scores)
+        if users:
+            (out / "users.txt").write_text("\n".join(f"u{number}" for number in range(min(users, size // PER_USER))))
+            show("recommend", **measure("recommend", out, "--users", out / "users.txt", "--out", out / "top.parquet"))
 
 
 def reading(scratch: Path, rows: int) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
 
 from benchmarks.common import show
 from recray.cluster.session import Cluster
@@ -96,8 +95,9 @@ def verdicts(polls: list[Poll], answers: Answers) -> np.ndarray:
 
 def share(flags: np.ndarray) -> list[float]:
     """The mean, and Wilson's 95% interval."""
-    test = stats.binomtest(round(flags.sum()), len(flags))
-    return np.round([flags.mean(), *test.proportion_ci(method="wilson")], 2).tolist()
+    mean, pull = flags.mean(), 1.96**2 / len(flags)
+    reach = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
+    return np.round([mean, *(mean + pull / 2 + np.array([-reach, reach])) / (1 + pull)], 2).tolist()
 
 
 def speed(bench: Bench, serial_users: int | None) -> None:
