@@ -24,7 +24,7 @@ def epochs(splits: list[Path], models: str = "lightgcn,votegcl,sgl,xsimgcl", rec
 
 @app.command()
 def sooner(split: Path, recipe: Path) -> None:
-    """How much sooner the default VoteGCL is as accurate as RECIPE, a run of jobs/votegcl.yaml."""
+    """The default VoteGCL's accuracy and time beside those of RECIPE, a run of jobs/votegcl.yaml."""
     from benchmarks import epochs
 
     epochs.time_to_accuracy(split, recipe, SCRATCH)

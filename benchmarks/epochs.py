@@ -123,10 +123,10 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
 
 def time_to_accuracy(split: Path, recipe: Path, scratch: Path) -> None:
     """`recipe` is a finished run of jobs/votegcl.yaml on the split. Its 100 epochs are priced at the plain epoch."""
-    goal = max(point.get("ndcg@10", 0) for point in metrics(recipe)["training"]["votegcl"]["curve"])
+    goal = metrics(recipe)["results"]["votegcl"]["valid"]["ndcg@10"]
     job = {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
-    record = recray.run(*GRAPH_ONLY, job, out=scratch / split.name).metrics["training"]["votegcl"]
-    scores = [point.get("ndcg@10", 0) for point in record["curve"]]
-    epochs = next((at for at, score in enumerate(scores, 1) if score >= goal), record["best_epoch"])
-    seconds, plain = record["seconds"] * epochs / len(scores), 100 * plain_epoch(split, "votegcl")
-    show(split.name, goal=goal, reached=scores[epochs - 1], epochs=epochs, seconds=seconds, speedup=plain / seconds)
+    found = recray.run(*GRAPH_ONLY, job, out=scratch / split.name).metrics
+    record, plain = found["training"]["votegcl"], 100 * plain_epoch(split, "votegcl")
+    reached, seconds = found["results"]["votegcl"]["valid"]["ndcg@10"], record["seconds"]
+    checks = seconds / sum(point["seconds"] for point in record["curve"]) - 1
+    show(split.name, goal=goal, reached=reached, seconds=seconds, plain=plain, speedup=plain / seconds, checks=checks)

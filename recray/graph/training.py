@@ -22,7 +22,7 @@ from recray.graph.settings import ModelSettings
 from recray.ranking.baselines import Popularity
 from recray.ranking.scorer import Rules, Scorer
 
-VALIDATION_USERS = 4000  # a larger log chooses its epoch on a sample
+VALIDATION_USERS = 10_000  # a larger log chooses its epoch on a sample
 FEW_USERS = 2000  # with fewer, NDCG@10 is too noisy to choose by
 Weights = dict[str, np.ndarray]
 
