@@ -39,6 +39,14 @@ def test_layer_mean_matches_dense_powers(kernel, partial, seed, layers, width):
     same(graph.hop(table, nodes)[places], operator[rows] @ table, table)
 
 
+def test_a_graph_that_outgrows_the_cache_takes_torchs_sums(monkeypatch):
+    assert [pick_kernel("auto", CPU, n_nodes) for n_nodes in (1000, 10**6)] == [KERNELS[-1], "torch"]
+    monkeypatch.setattr("recray.graph.kernel.CACHED_NODES", 0)
+    pairs, table, rows = random_pairs(2), torch.randn(23, 8, requires_grad=True), torch.arange(40) % 20
+    expected = (table + dense_operator(pairs) @ table) / 2
+    same(Graph(bipartite(pairs), CPU, "torch").layer_mean(table, 1, rows), expected[rows], table)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_kernel_that_a_device_gets_agrees_with_dense(device):
     pairs, table = random_pairs(1), torch.randn(23, 8, requires_grad=True)

@@ -21,6 +21,7 @@ from recray.base.errors import InputError
 from recray.graph.partial_sum import partial_sum
 
 NeighbourSum = Callable[[Tensor], Tensor]
+CACHED_NODES = 100_000  # more outgrow a CPU's cache; torch's sums fetch ahead, and are then twice as fast as the others
 
 
 def keep_freed_memory() -> None:
@@ -49,8 +50,8 @@ def _torch_sum(indptr: Tensor, indices: Tensor) -> NeighbourSum:
 
 
 @functools.cache
-def pick_kernel(wanted: str, device: torch.device) -> str:
-    if wanted == "torch":
+def pick_kernel(wanted: str, device: torch.device, n_nodes: int = 0) -> str:
+    if wanted == "torch" or (wanted == "auto" and device.type == "cpu" and n_nodes > CACHED_NODES):
         return "torch"
     try:
         if not importlib.util.find_spec("dgl"):
@@ -76,7 +77,8 @@ class Graph:
         indptr, indices = (
             torch.from_numpy(a.astype(np.int32)).to(device) for a in (adjacency.indptr, adjacency.indices)
         )
-        self._sum = {"dgl": _dgl_sum, "torch": _torch_sum}[pick_kernel(kernel, device)](indptr, indices)
+        make = {"dgl": _dgl_sum, "torch": _torch_sum}[pick_kernel(kernel, device, adjacency.shape[0])]
+        self._sum = make(indptr, indices)
         self.scale = indptr.diff().clamp(min=1).float().rsqrt()[:, None]
         self._square, self._csr = self.scale.square(), (indptr, indices)
         self._partial = device.type == "cpu"
@@ -98,15 +100,18 @@ class Graph:
     def _hop(self, values: Tensor) -> Tensor:
         return self._sum(values * self.scale).mul_(self.scale)
 
+    def _few(self, nodes: Tensor) -> bool:
+        return self._partial and len(nodes) <= max(CACHED_NODES, len(self.nodes) // 2)
+
     def _sum_into(self, nodes: Tensor, values: Tensor) -> Tensor:
         """The given rows of D^-1/2 S values."""
-        if self._partial:
+        if self._few(nodes):
             return partial_sum(*self._csr, nodes, self.nodes, values, self.scale)
         return self._sum(values).index_select(0, nodes).mul_(self.scale[nodes])
 
     def _sum_from(self, nodes: Tensor, values: Tensor, scale: Tensor) -> Tensor:
         """scale * S x, where x is zero but for `values` at the given rows."""
-        if self._partial:
+        if self._few(nodes):
             return partial_sum(*self._csr, self.nodes, nodes, values, scale)
         return self._sum(values.new_zeros(len(scale), values.shape[1]).index_add_(0, nodes, values)).mul_(scale)
 

@@ -105,7 +105,7 @@ def execute(fit: Fit, kernel: str, device: torch.device, shard: Shard = WHOLE, o
             on_epoch(point | {"epochs": training.epochs})
     if shard.rank == 0:
         how = {
-            "kernel": pick_kernel(kernel, device),
+            "kernel": pick_kernel(kernel, device, data.events.n_users + len(data.items)),
             "device": device.type,
             "workers": shard.size,
             "resumed_at": resumed,
