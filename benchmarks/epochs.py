@@ -107,15 +107,13 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
                 blocks = {"default blocks": 128} | ({} if name == "lightgcn" else {"whole batch": 4096})
                 plain, figures = plain_epoch(split, name), {}
                 for label, block in blocks.items():
-                    job = {"model.name": name, "model.contrast_block": block, "model.epochs": 8 if block == 128 else 2}
+                    job = {"model.name": name, "model.contrast_block": block, "model.epochs": 2}
                     job |= {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
                     found = recray.run(*GRAPH_ONLY, *SIZE, job, out=scratch / split.name).metrics
                     record, data = found["training"][name], found["data"]
                     times = [point["seconds"] for point in record["curve"]]
                     seconds = min(times) * data["interactions"] / data["train"]
                     figures |= {label: seconds, f"{label} speed-up": plain / seconds}
-                    if block == 128:
-                        figures["validation and checkpoints"] = record["seconds"] / sum(times) - 1
                 if recbole and name == "lightgcn":
                     figures["RecBole"] = recbole_epoch(recbole, split, scratch)
                 show(f"{split.name} {name}", plain=plain, **figures)
