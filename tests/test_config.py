@@ -86,3 +86,11 @@ def test_a_users_fault_exits_with_2_and_no_traceback(tmp_path, arguments):
     result = cli(*arguments, cwd=tmp_path)
     assert (result.returncode, result.stderr[:6]) == (2, "Error:")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rival", ["mf", "ngcf", "sgl", "sasrec"])
+def test_a_runs_resolved_settings_give_the_same_rivals(rival):
+    short = config("model.epochs=7").sized(10**6)
+    resolved = config(short.model_dump(mode="json")).sized(10**6)
+    assert resolved.model.rival(rival).model_dump() == short.model.rival(rival).model_dump()
+    assert resolved.model.rival(rival).epochs == 7

@@ -78,9 +78,14 @@ class ModelSettings(Settings):
         return self.model_copy(update={"dim": min(self.dim, next(dim for most, dim in WIDTHS if n_events <= most))})
 
     def rival(self, name: str) -> ModelSettings:
-        """Another model with the size and schedule that were given for this one, with its own defaults for the rest."""
+        """Another model with this one's width and the changes to its schedule, and its own defaults for the rest.
+
+        Changes are told by value, so that a run's config.yaml, which names every setting, gives the same rivals.
+        """
+        usual = ModelSettings(name=self.name, backbone=self.backbone)
         keys = _SHARED if (name == "sasrec") == (self.name == "sasrec") else ("epochs",)
-        return ModelSettings(name=name, **{key: getattr(self, key) for key in keys if key in self.model_fields_set})
+        own = {key: getattr(self, key) for key in keys if key == "dim" or getattr(self, key) != getattr(usual, key)}
+        return ModelSettings(name=name, **own)
 
 
 class RetrieverSettings(ModelSettings):
