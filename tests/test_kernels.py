@@ -1,5 +1,7 @@
 """Each fast path beside its plain twin: values and gradients."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,13 @@ from tests.plain import dense_operator, plain_info_nce, same
 CPU = torch.device("cpu")
 KERNELS = ["torch", *["dgl"] * (pick_kernel("auto", CPU) == "dgl")]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-seeds = st.integers(0, 10_000)
+seeds, widths = st.integers(0, 10_000), st.sampled_from([1, 5, 16, 64, 83, 256])
+
+
+@pytest.fixture(params=["cpu path", "device-neutral path"])
+def either_path(request, monkeypatch):
+    if request.param != "cpu path":
+        monkeypatch.setattr("recray.graph.row_sums.can_take", lambda values: False)
 
 
 def random_pairs(seed, users=9, items=14):
@@ -24,19 +32,18 @@ def random_pairs(seed, users=9, items=14):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("partial", [True, False], ids=["cpu path", "device-neutral path"])
-@given(seed=seeds, layers=st.integers(0, 4), width=st.sampled_from([1, 5, 16, 64, 83, 256]))
-def test_layer_mean_matches_dense_powers(kernel, partial, seed, layers, width):
+@pytest.mark.usefixtures("either_path")
+@given(seed=seeds, layers=st.integers(0, 4), width=widths)
+def test_layer_mean_matches_dense_powers(kernel, seed, layers, width):
     torch.manual_seed(seed)
     pairs = random_pairs(seed)
     graph, operator = Graph(bipartite(pairs), CPU, kernel), dense_operator(pairs)
-    graph._partial = partial
     table, rows = torch.randn(23, width, requires_grad=True), torch.randint(23, (17,))
     expected = torch.stack([operator.matrix_power(power) @ table for power in range(layers + 1)]).mean(0)
     same(graph.layer_mean(table, layers, rows), expected[rows], table)
     same(graph.hop(table), operator @ table, table)
-    nodes, places = graph.distinct(rows)
-    same(graph.hop(table, nodes)[places], operator[rows] @ table, table)
+    same(graph.hop(table, rows), operator[rows] @ table, table)
+    same(graph.hop(table, rows.unique()), operator[rows.unique()] @ table, table)
 
 
 def test_a_graph_that_outgrows_the_cache_takes_torchs_sums(monkeypatch):
@@ -68,23 +75,29 @@ def test_info_nce_across_tiles():
     same(info_nce(first, second, 0.05, 4096), plain_info_nce(first, second, 0.05, 4096), first, second)
 
 
-@given(seed=seeds, count=st.integers(1, 12), workers=st.integers(1, 3), l2=st.sampled_from([0, 0.1]))
-def test_bpr_matches_log_sigmoid(seed, count, workers, l2):
+@pytest.mark.usefixtures("either_path")
+@given(seed=seeds, count=st.integers(1, 90), workers=st.integers(1, 3), l2=st.sampled_from([0, 0.1]), width=widths)
+def test_bpr_matches_log_sigmoid(seed, count, workers, l2, width):
     torch.manual_seed(seed)
-    encoded = torch.randn(3 * count + 4, 5, requires_grad=True)
-    user, liked, other = encoded[: 3 * count].chunk(3)
+    encoded, triples = (torch.randn(70, width) / 4).requires_grad_(), torch.randint(70, (3, count), dtype=torch.int32)
+    user, liked, other = encoded[triples]
     expected = -functional.logsigmoid((user * liked).sum(1) - (user * other).sum(1)).mean()
-    expected = expected + l2 * encoded[: 3 * count].square().sum() / count
-    same(sum(bpr(encoded, count, l2, Shard(rank, workers)) for rank in range(workers)), expected, encoded)
+    expected = expected + l2 * encoded[triples].square().sum() / count
+    losses, passed = zip(*(bpr(encoded, triples, 9, l2, Shard(rank, workers)) for rank in range(workers)), strict=True)
+    same(sum(losses) + passed[0].sin(), expected + encoded[:9].sin(), encoded)
 
 
-@given(seed=seeds, size=st.integers(1, 60))
-def test_an_epoch_holds_each_edge_once_with_unseen_negatives(seed, size):
+@given(seed=seeds, size=st.integers(1, 60), cells=st.sampled_from([1, 200, 2**22]))
+def test_an_epoch_holds_each_edge_once_with_unseen_negatives(seed, size, cells):
     torch.manual_seed(seed)
     pairs, seen = random_pairs(seed, 9, 40), []
-    for batch in Sampler(pairs, CPU).epoch(size, Shard(), anchors=True):
+    with mock.patch("recray.graph.sampling.GROUP_CELLS", cells):
+        batches = Sampler(pairs, CPU).epoch(size, Shard(), anchors=True)
+    assert all(len(batch) == size for batch in batches[:-1])
+    for batch in batches:
         seen += zip(batch.user.tolist(), (batch.liked - 9).tolist(), strict=True)
         assert not pairs.toarray()[batch.user.tolist(), (batch.other - 9).tolist()].any()
+        assert sorted(batch.rows.tolist()) == torch.cat([batch.user, batch.liked, batch.other]).unique().tolist()
         assert sorted(batch.anchors.tolist()) == torch.cat([batch.user, batch.liked]).unique().tolist()
         assert (batch.anchors < 9).tolist() == [at < batch.n_anchor_users for at in range(len(batch.anchors))]
     assert sorted(seen) == sorted(zip(*pairs.nonzero(), strict=True))

@@ -18,10 +18,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.errors import InputError
-from recray.graph.partial_sum import partial_sum
+from recray.graph import row_sums
+from recray.graph.partial_sum import Rows, Weights, partial_sum
 
 NeighbourSum = Callable[[Tensor], Tensor]
-CACHED_NODES = 100_000  # more outgrow a CPU's cache; torch's sums fetch ahead, and are then twice as fast as the others
+CACHED_NODES = (
+    100_000  # more outgrow a CPU's cache; torch's sums fetch ahead, and are then up to twice as fast as DGL's
+)
 
 
 def keep_freed_memory() -> None:
@@ -78,81 +81,71 @@ class Graph:
             torch.from_numpy(a.astype(np.int32)).to(device) for a in (adjacency.indptr, adjacency.indices)
         )
         make = {"dgl": _dgl_sum, "torch": _torch_sum}[pick_kernel(kernel, device, adjacency.shape[0])]
-        self._sum = make(indptr, indices)
+        self._sum, self._csr = make(indptr, indices), (indptr, indices)
         self.scale = indptr.diff().clamp(min=1).float().rsqrt()[:, None]
-        self._square, self._csr = self.scale.square(), (indptr, indices)
-        self._partial = device.type == "cpu"
         self.nodes = torch.arange(len(self.scale), device=device)
 
-    def hop(self, values: Tensor, nodes: Tensor | None = None) -> Tensor:
-        """A @ values, or its rows for the given distinct nodes."""
-        return _Hop.apply(values, self, nodes)
-
-    def distinct(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Nodes that cover the rows, and each row's place among them. A GPU takes all, and so waits for no host."""
-        return rows.unique(return_inverse=True) if self._partial else (self.nodes, rows)
+    def hop(self, values: Tensor, rows: Tensor | None = None) -> Tensor:
+        """A @ values, or its given rows."""
+        return _Hop.apply(values, self, self.nodes if rows is None else rows)
 
     def layer_mean(self, table: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
         """The given rows of (I + A + ... + A^layers) @ table / (layers + 1)."""
         rows = self.nodes if rows is None else rows
         return _LayerMean.apply(table, self, layers, rows) if layers else table.index_select(0, rows)
 
-    def _hop(self, values: Tensor) -> Tensor:
-        return self._sum(values * self.scale).mul_(self.scale)
+    def _weights(self, factor: float = 1) -> Weights:
+        return Weights(self.scale * factor, self.scale, torch.zeros_like(self.scale))
 
-    def _few(self, nodes: Tensor) -> bool:
-        return self._partial and len(nodes) <= max(CACHED_NODES, len(self.nodes) // 2)
+    def _whole(self, rows: Rows) -> Tensor:
+        if rows.nodes is self.nodes:
+            return rows.values
+        return rows.values.new_zeros(len(self.nodes), rows.values.shape[1]).index_add_(0, *rows)
 
-    def _sum_into(self, nodes: Tensor, values: Tensor) -> Tensor:
-        """The given rows of D^-1/2 S values."""
-        if self._few(nodes):
-            return partial_sum(*self._csr, nodes, self.nodes, values, self.scale)
-        return self._sum(values).index_select(0, nodes).mul_(self.scale[nodes])
-
-    def _sum_from(self, nodes: Tensor, values: Tensor, scale: Tensor) -> Tensor:
-        """scale * S x, where x is zero but for `values` at the given rows."""
-        if self._few(nodes):
-            return partial_sum(*self._csr, self.nodes, nodes, values, scale)
-        return self._sum(values.new_zeros(len(scale), values.shape[1]).index_add_(0, nodes, values)).mul_(scale)
+    def _layer(
+        self, weights: Weights, targets: Tensor, given: Rows, added: Rows | None = None, share: float = 1
+    ) -> Tensor:
+        """The targets' rows of the weighted adjacency @ given + share * added."""
+        if row_sums.can_take(given.values):
+            return partial_sum(self._csr, weights, targets, given, added, share)
+        values = self._whole(given)
+        total = self._sum(values * weights.source).mul_(weights.target).addcmul_(values, weights.own)
+        if added:
+            total.add_(self._whole(added), alpha=share)
+        return total if targets is self.nodes else total.index_select(0, targets)
 
 
 class _Hop(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, graph: Graph, nodes: Tensor | None) -> Tensor:
-        ctx.call, values = (graph, nodes), values.detach()
-        return graph._hop(values) if nodes is None else graph._sum_into(nodes, values * graph.scale)
+    def forward(ctx: Any, values: Tensor, graph: Graph, rows: Tensor) -> Tensor:
+        ctx.call, values = (graph, rows), values.detach()
+        if rows is graph.nodes:
+            return graph._sum(values * graph.scale).mul_(graph.scale)
+        return graph._layer(graph._weights(), rows, Rows(graph.nodes, values))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        (graph, nodes), grad = ctx.call, grad.contiguous()
-        if nodes is None:
-            return graph._hop(grad), None, None
-        return graph._sum_from(nodes, grad * graph.scale[nodes], graph.scale), None, None
+        graph, rows = ctx.call
+        return graph._layer(graph._weights(), graph.nodes, Rows(rows, grad)), None, None
 
 
 class _LayerMean(torch.autograd.Function):
-    """All the layers as one step, by Horner's rule. A is symmetric, so the backward pass needs nothing saved."""
+    """All the layers as one step. A is symmetric, so the backward pass is Horner's rule, and needs nothing saved."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, graph: Graph, layers: int, rows: Tensor) -> Tensor:
-        # Finding the distinct rows would make a GPU wait for the host.
-        nodes, places = rows.unique(return_inverse=True) if graph._partial else (rows, None)
-        ctx.call, table = (graph, layers, nodes, places), table.detach()
-        inner = scaled = table * graph.scale
+        # A layer is `values` times `scale`. The next product applies the scale, which saves a pass over the table.
+        values, scale, share, earlier = table.detach(), torch.ones_like(graph.scale), 1 / (layers + 1), None
         for _ in range(layers - 1):
-            inner = graph._sum(inner)
-            torch.addcmul(scaled, inner, graph._square, out=inner)
-        picked = graph._sum_into(nodes, inner).add_(table.index_select(0, nodes)).div_(layers + 1)
-        return picked if places is None else picked.index_select(0, places)
+            earlier = Rows(graph.nodes, torch.addcmul(earlier.values, values, scale) if earlier else values)
+            values, scale = graph._sum(values * (scale * graph.scale)), graph.scale
+        ctx.call, last_two = (graph, layers, rows), Weights(graph.scale * share, graph.scale * scale, scale * share)
+        return graph._layer(last_two, rows, Rows(graph.nodes, values), earlier, share)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        graph, layers, nodes, places = ctx.call
-        if places is not None:
-            grad = grad.new_zeros(len(nodes), grad.shape[1]).index_add_(0, places, grad)
-        scaled = grad * (graph.scale[nodes] / (layers + 1))
-        scales = [graph._square] * (layers - 1) + [graph.scale]
-        total = graph._sum_from(nodes, scaled, scales[0])
-        for scale in scales[1:]:
-            total = graph._sum(total.index_add_(0, nodes, scaled)).mul_(scale)
-        return total.index_add_(0, nodes, grad / (layers + 1)), None, None, None
+        graph, layers, rows = ctx.call
+        total = given = Rows(rows, grad)
+        for share in [1] * (layers - 1) + [1 / (layers + 1)]:
+            total = Rows(graph.nodes, graph._layer(graph._weights(share), graph.nodes, total, given, share))
+        return total.values, None, None, None

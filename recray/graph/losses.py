@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.parallel import blocks
+from recray.graph.row_pairs import pair_dots, pair_sums
 
 GPU_TILE_CELLS = 2**26
 TILE_CELLS = 2**21  # logits held at a time on a CPU, so that they stay in its cache
@@ -25,34 +26,39 @@ class Shard:
 WHOLE = Shard()
 
 
-def bpr(encoded: Tensor, count: int, l2: float, shard: Shard = WHOLE) -> Tensor:
-    """The first rows of `encoded` are `count` users, their liked items and their other items."""
-    return _BPR.apply(encoded, count, l2, shard)
+def bpr(encoded: Tensor, triples: Tensor, n_passed: int, l2: float, shard: Shard = WHOLE) -> tuple[Tensor, Tensor]:
+    """`triples` is 3 x batch: the rows of `encoded` for the users, their liked items and their other items.
+
+    The first `n_passed` rows are handed on for another loss, whose gradient then joins this one's in place.
+    """
+    return _BPR.apply(encoded, triples, n_passed, l2, shard)
 
 
 class _BPR(torch.autograd.Function):
-    """The gradient is written in closed form, into one block."""
+    """The gradient is a sparse matrix times `encoded`."""
 
     @staticmethod
-    def forward(ctx: Any, encoded: Tensor, count: int, l2: float, shard: Shard) -> Tensor:
-        mine, ctx.grad = shard.span(count), torch.empty_like(encoded)
-        ctx.grad[3 * count if shard.size == 1 else 0 :] = 0
-        triples, grads = (part[: 3 * count].unflatten(0, (3, count))[:, mine] for part in (encoded, ctx.grad))
-        margins = torch.einsum("bd,bd->b", triples[0], torch.sub(triples[2], triples[1], out=grads[0]))
-        slopes = margins.sigmoid()[:, None] / count
-        grads[0].mul_(slopes)
-        torch.mul(triples[0], -slopes, out=grads[1])
-        torch.mul(triples[0], slopes, out=grads[2])
-        loss = functional.softplus(margins).sum()
+    def forward(ctx: Any, encoded: Tensor, triples: Tensor, n_passed: int, l2: float, shard: Shard) -> Any:
+        count, encoded = triples.shape[1], encoded.detach()
+        mine = triples[:, shard.span(count)]
+        user, liked, other = mine
+        margins = pair_dots(encoded, user, other) - pair_dots(encoded, user, liked)
+        loss, slopes = functional.softplus(margins).sum(), margins.sigmoid()
+        cells = [(user, other, slopes), (other, user, slopes), (user, liked, -slopes), (liked, user, -slopes)]
         if l2:
-            grads.add_(triples, alpha=2 * l2 / count)
-            loss += l2 * torch.dot(triples.flatten(), triples.flatten())
-        return loss / count
+            rows = torch.arange(len(encoded), dtype=triples.dtype, device=encoded.device)
+            uses = encoded.new_zeros(len(rows)).index_add_(0, mine.flatten(), encoded.new_ones(mine.numel()))
+            loss += l2 * (uses * pair_dots(encoded, rows, rows)).sum()
+            cells.append((rows, rows, 2 * l2 * uses))
+        ctx.call = encoded, count, *map(torch.cat, zip(*cells, strict=True))
+        return loss / count, encoded[:n_passed]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        result, ctx.grad = ctx.grad, None
-        return result.mul_(grad), None, None, None
+    def backward(ctx: Any, grad: Tensor, passed: Tensor) -> tuple[Tensor | None, ...]:
+        encoded, count, rows, columns, weights = ctx.call
+        total = pair_sums(encoded, rows, columns, weights * (grad / count))
+        total[: len(passed)] += passed
+        return total, None, None, None, None
 
 
 def info_nce(first: Tensor, second: Tensor, temperature: float, block: int, shard: Shard = WHOLE) -> Tensor:
@@ -68,40 +74,47 @@ class _InfoNCE(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, first: Tensor, second: Tensor, temperature: float, block: int, shard: Shard) -> Tensor:
+        views = (first,) if first is second else (first, second)
         size, count = len(first), max(-(-len(first) // block), 1)
         depth = -(-size // count)
-        norms = [view.norm(dim=1, keepdim=True).clamp_(min=1e-12) for view in (first, second)]
-        units = first.new_empty(2, depth * count, first.shape[1])
-        units[:, size:] = 0  # some blocks are one row short
-        for view, norm, unit in zip((first, second), norms, units, strict=True):
-            torch.div(view, norm, out=unit[:size])
+
+        def blocked(rows: Tensor) -> Tensor:
+            """From views x rows x width to views x blocks x rows x width."""
+            return rows.unflatten(1, (depth, count)).transpose(1, 2)
+
+        units, norms = (first.new_empty(len(views), depth * count, width) for width in (first.shape[1], 1))
+        units[:, size:], norms[:, size:] = 0, 1  # some blocks are one row short
+        for view, norm, unit in zip(views, norms[:, :size], units[:, :size], strict=True):
+            torch.div(view, torch.linalg.vector_norm(view, dim=1, keepdim=True, out=norm).clamp_(min=1e-12), out=unit)
         real = (torch.arange(depth * count, device=first.device) < size).to(first.dtype).view(depth, count).T
-        a, b = units.unflatten(1, (depth, count)).transpose(1, 2)  # blocks x rows x width
-        grad_a, grad_b = grads = first.new_zeros(2, *a.shape)
+        units, grads = blocked(units), first.new_zeros(len(views), count, depth, first.shape[1])
+        a, b, grad_a, grad_b = units[0], units[-1], grads[0], grads[-1]
         cells = TILE_CELLS if first.is_cpu else GPU_TILE_CELLS
         loss, mine, step = first.new_zeros(()), shard.span(depth), max(cells // max(depth, 1), 256)
         group = max(cells // max(depth, 1) ** 2, 1)
         for some in (slice(start, start + group) for start in range(0, count, group)):
             for low in range(mine.start, mine.stop, step):
                 rows = slice(low, min(low + step, mine.stop))
-                # Cosines are at most 1, so the softmax needs no search for its maximum.
-                shares = torch.bmm(a[some, rows], b[some].mT).sub_(1).div_(temperature)
+                # Cosines are at most 1 and the temperature has a floor, so the softmax can't overflow.
+                shares = torch.baddbmm(loss, a[some, rows], b[some].mT, beta=0, alpha=1 / temperature)
                 own = shares.diagonal(low, 1, 2).clone()
                 shares.exp_()[:, :, -1].mul_(real[some, -1:])
                 totals = shares.sum(2)
                 loss += ((totals.log() - own) * real[some, rows]).sum()
-                shares.div_(totals[:, :, None]).diagonal(low, 1, 2).sub_(1)
+                shares.mul_(totals.reciprocal()[:, :, None]).diagonal(low, 1, 2).sub_(1)
                 grad_a[some, rows].baddbmm_(shares, b[some])
                 grad_b[some].baddbmm_(shares.mT, a[some, rows])
-        grads, units = grads.transpose(1, 2).flatten(1, 2)[:, :size], units[:, :size]
         # Back through the normalisation.
-        ctx.grads = grads.addcmul_(units, (grads * units).sum(2, keepdim=True), value=-1)
-        ctx.divisors = torch.stack(norms) * (temperature * size)
+        ctx.grads = grads.addcmul_(units, torch.linalg.vecdot(grads, units)[..., None], value=-1)
+        ctx.divisors, ctx.size = blocked(norms) * (temperature * size), size
         return loss / max(size, 1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(ctx.grads * (grad / ctx.divisors)), None, None, None
+        by_row = ctx.grads.transpose(1, 2)
+        found = torch.mul(by_row, (grad / ctx.divisors).transpose(1, 2), out=by_row.new_empty(by_row.shape))
+        first, *second = found.flatten(1, 2)[:, : ctx.size]
+        return first, second[0] if second else None, None, None, None
 
 
 def full_softmax(states: Tensor, table: Tensor, wanted: Tensor) -> Tensor:

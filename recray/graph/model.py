@@ -114,8 +114,8 @@ class GraphModel(Model):
 
     def loss(self, batch: Batch) -> Tensor:
         encoded = self.encode(self.graph, batch.rows)
-        loss = bpr(encoded, len(batch.user), self.settings.l2, batch.shard)
-        return loss + self.added_loss(batch, batch.anchor_part(encoded))
+        loss, anchors = bpr(encoded, batch.triples, batch.n_anchors, self.settings.l2, batch.shard)
+        return loss + self.added_loss(batch, anchors)
 
     def contrast(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
         settings = self.settings
@@ -132,6 +132,6 @@ class GraphModel(Model):
         return self.graph
 
     def scorer(self) -> Scorer:
-        nodes = self.encode(self.served_graph, torch.arange(len(self.table), device=self.table.device)).detach()
+        nodes = self.encode(self.served_graph, self.served_graph.nodes).detach()
         users = nodes[: self.n_users].cpu().numpy().copy()
         return Embeddings(self.data.spread(nodes[self.n_users :]), self.data.local >= 0, users)

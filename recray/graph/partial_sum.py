@@ -1,86 +1,89 @@
-"""The layer that touches a batch, on a CPU: neighbour sums into some nodes only, or out of some nodes only."""
+"""A layer on a CPU in one pass: neighbour sums into some nodes or out of some, with their scales and added terms."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
-MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-STRIPE = 32  # rows are dealt out to the threads in stripes, since users' and items' degrees differ so much
+from recray.graph.row_sums import AHEAD, STRIPE, share_threads, sum_rows
 
 
-def _adder(lanes: int) -> Any:
-    """A compiled step that sets out[row, span] = weight * values[rows[:count], span].sum(0).
+class Rows(NamedTuple):
+    """A table with a row for each node, which is zero but for these. A node's repeats add up."""
 
-    The span is `lanes` wide from `column`. It is spelt out as one vector so that the sum stays in registers,
-    where numba's own loops would keep it in memory.
-    """
-    vector, matrix, index = ir.VectorType(ir.FloatType(), lanes), numba.float32[:, ::1], numba.int64
-    signature = numba.void(matrix, index, index, numba.float32, matrix, index[::1], index)
-
-    def emit(context: Any, code: Any, _: Any, given: Any) -> None:
-        out, values, rows = (context.make_array(signature.args[at])(context, code, given[at]) for at in (0, 4, 5))
-        row, column, weight, count = (given[at] for at in (1, 2, 3, 6))
-
-        def span(array: Any, row: Any) -> Any:
-            start = code.add(code.mul(row, code.extract_value(array.shape, 1)), column)
-            return code.bitcast(code.gep(array.data, [start]), vector.as_pointer())
-
-        total = cgutils.alloca_once_value(code, vector(None))
-        with cgutils.for_range(code, count) as loop:
-            term = code.load(span(values, code.load(code.gep(rows.data, [loop.index]))), align=4)
-            code.store(code.fadd(code.load(total), term), total)
-        first = code.insert_element(vector(None), weight, ir.IntType(32)(0))
-        weights = code.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
-        code.store(code.fmul(code.load(total), weights), span(out, row), align=4)
-
-    return intrinsic(lambda typing, out, row, column, weight, values, rows, count: (signature, emit))
+    nodes: Tensor
+    values: Tensor
 
 
-_add_64, _add_16, _add_1 = map(_adder, (64, 16, 1))
+class Weights(NamedTuple):
+    """The matrix diag(target) @ adjacency @ diag(source) + diag(own). Each is a column, with a row for each node."""
+
+    target: Tensor
+    source: Tensor
+    own: Tensor
 
 
-@numba.njit(cache=True, parallel=True)
+@numba.njit(cache=True, parallel=True, fastmath={"contract"})
 def _sums(
     indptr: np.ndarray,
     indices: np.ndarray,
+    target: np.ndarray,
+    source: np.ndarray,
+    own: np.ndarray,
     targets: np.ndarray,
     slots: np.ndarray,
     values: np.ndarray,
-    scale: np.ndarray,
+    added_slots: np.ndarray,
+    added: np.ndarray,
+    share: np.float32,
     out: np.ndarray,
     threads: int,
 ) -> None:
-    width = values.shape[1]
     for thread in numba.prange(threads):
-        found = np.empty(len(slots) + 1, np.int64)
-        for stripe in range(thread * STRIPE, len(targets), threads * STRIPE):
-            for row in range(stripe, min(stripe + STRIPE, len(targets))):
-                node, count = targets[row], np.uint64(0)  # unsigned indices need no check for a minus sign
+        starts = np.zeros(STRIPE + 1, np.int64)
+        for first in range(thread * STRIPE, len(targets), threads * STRIPE):
+            nodes, room = targets[first : first + STRIPE], STRIPE + AHEAD
+            for node in nodes:
+                room += indptr[node + 1] - indptr[node]
+            listed, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+            count = np.uint64(0)  # unsigned indices need no check for a minus sign
+            for row, node in enumerate(nodes):
+                scale = target[node]
                 for entry in range(indptr[node], indptr[node + 1]):
-                    found[count] = slot = slots[indices[entry]]
+                    other = indices[entry]
+                    listed[count] = slot = slots[other]
+                    weights[count] = scale * source[other]
                     count += np.uint64(slot >= 0)
-                for column in range(0, width - 63, 64):
-                    _add_64(out, row, column, scale[node], values, found, count)
-                for column in range(width - width % 64, width - 15, 16):
-                    _add_16(out, row, column, scale[node], values, found, count)
-                for column in range(width - width % 16, width):
-                    _add_1(out, row, column, scale[node], values, found, count)
+                listed[count], weights[count] = slots[node], own[node]
+                count += np.uint64(slots[node] >= 0 and own[node] != 0)
+                starts[row + 1] = count
+            sum_rows(out[first : first + STRIPE], values, starts, listed, weights)
+            for row, node in enumerate(nodes):
+                if added_slots[node] >= 0:
+                    total, term = out[first + row], added[added_slots[node]]
+                    for column in range(len(total)):
+                        total[column] += share * term[column]
+
+
+def _slotted(rows: Rows, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's place among the values, or -1; and the values."""
+    (nodes, values), slots = rows, np.full(n_nodes, -1, np.int32)
+    slots[nodes.numpy()] = np.arange(len(nodes), dtype=np.int32)
+    if np.count_nonzero(slots >= 0) < len(nodes):
+        values = torch.zeros_like(values).index_add_(0, torch.from_numpy(slots)[nodes], values)
+    return slots, values.contiguous().numpy()
 
 
 def partial_sum(
-    indptr: Tensor, indices: Tensor, targets: Tensor, sources: Tensor, values: Tensor, scale: Tensor
+    csr: tuple[Tensor, Tensor], weights: Weights, targets: Tensor, given: Rows, added: Rows | None, share: float
 ) -> Tensor:
-    """For each target, its `scale` times the sum of `values` over its neighbours among the sources."""
-    slots = np.full(len(indptr) - 1, -1, np.int32)
-    slots[sources.numpy()] = np.arange(len(sources), dtype=np.int32)
-    out, threads = values.new_empty(len(targets), values.shape[1]), min(torch.get_num_threads(), MOST_THREADS)
-    numba.set_num_threads(threads)
-    starts, links = (part.numpy().view(np.uint32) for part in (indptr, indices))
-    _sums(starts, links, targets.numpy(), slots, values.contiguous().numpy(), scale.numpy()[:, 0], out.numpy(), threads)
+    """The targets' rows of the weighted adjacency @ given + share * added."""
+    out, n_nodes = torch.empty(len(targets), given.values.shape[1]), len(weights.own)
+    indptr, indices = (part.numpy().view(np.uint32) for part in csr)
+    target, source, own = (part.numpy().ravel() for part in weights)
+    first, second = _slotted(given, n_nodes), _slotted(added or Rows(targets[:0], out[:0]), n_nodes)
+    nodes, factor = targets.contiguous().numpy(), np.float32(share)
+    _sums(indptr, indices, target, source, own, nodes, *first, *second, factor, out.numpy(), share_threads())
     return out

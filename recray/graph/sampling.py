@@ -11,26 +11,35 @@ from recray.data.events import row_ids
 from recray.graph.losses import Shard
 
 REDRAWS = 20  # bounds the search for a user who has seen nearly everything
+GROUP_CELLS = 2**22  # batches x nodes, or triples, that are sorted out at a time
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Node numbers. `anchors` are the batch's distinct users, then its distinct liked items."""
-
-    user: Tensor
-    liked: Tensor
-    other: Tensor
-    anchors: Tensor
+    rows: Tensor  # the distinct nodes: the users, the liked items, then the rest
+    triples: Tensor  # 3 x batch: the places in `rows` of the users, their liked items and their other items
     n_anchor_users: int
+    n_anchors: int  # the users and liked items, or none if there is no contrast
     shard: Shard
 
-    @property
-    def rows(self) -> Tensor:
-        return torch.cat([self.user, self.liked, self.other, self.anchors])
+    def __len__(self) -> int:
+        return self.triples.shape[1]
 
-    def anchor_part(self, encoded: Tensor) -> Tensor:
-        """Of the encoded `rows`."""
-        return encoded[3 * len(self.user) :]
+    @property
+    def anchors(self) -> Tensor:
+        return self.rows[: self.n_anchors]
+
+    @property
+    def user(self) -> Tensor:
+        return self.rows[self.triples[0]]
+
+    @property
+    def liked(self) -> Tensor:
+        return self.rows[self.triples[1]]
+
+    @property
+    def other(self) -> Tensor:
+        return self.rows[self.triples[2]]
 
 
 class Sampler:
@@ -52,26 +61,32 @@ class Sampler:
             items[pending] = torch.randint_like(pending, self.n_items)
         return items
 
-    def epoch(self, size: int, shard: Shard, anchors: bool) -> Iterator[Batch]:
-        device = self.keys.device
+    def epoch(self, size: int, shard: Shard, anchors: bool) -> list[Batch]:
+        device, sides = self.keys.device, (self.n_users, self.n_items)
         users = self.keys // self.n_items
         # Negatives are drawn before the shuffle: searching in order is several times as fast.
         triples = users, self.keys % self.n_items + self.n_users, self.negatives(users) + self.n_users
-        order = torch.randperm(len(users), device=device)
-        user, liked, other = (part[order] for part in triples)
-        count = -(-len(user) // size)
-        found, n_users = self._anchors(user, liked, size, count) if anchors else ([user[:0]] * count, [0] * count)
-        for parts in zip(user.split(size), liked.split(size), other.split(size), found, n_users, strict=True):
-            yield Batch(*parts, shard)
+        shuffled = torch.randperm(len(users), device=device)
+        # A batch lists its nodes in a random order, so that contrast blocks are random too.
+        user_places, item_places = (torch.randperm(n) if anchors else torch.arange(n) for n in sides)
+        places = torch.cat([user_places, item_places + self.n_users]).to(device)
+        nodes = places.argsort()
+        return [
+            Batch(nodes[rows], slots, n_users * anchors, n_anchors * anchors, shard)
+            for some in shuffled.split(size * max(GROUP_CELLS // max(len(nodes), size), 1))
+            for rows, slots, n_users, n_anchors in self._listed(torch.stack([places[p[some]] for p in triples]), size)
+        ]
 
-    def _anchors(self, user: Tensor, liked: Tensor, size: int, count: int) -> tuple[list[Tensor], list[int]]:
-        """Each batch's distinct nodes, users first, in a random order so that contrast blocks are random too."""
-        device, n_nodes = user.device, self.n_users + self.n_items
-        present = torch.zeros(count, n_nodes, dtype=torch.bool, device=device) if count <= 256 else None
-        place = torch.cat([torch.randperm(self.n_users), torch.randperm(self.n_items) + self.n_users]).to(device)
-        base = torch.arange(len(user), device=device) // size * n_nodes
-        keys = torch.cat([base + place[user], base + place[liked]])
-        keys = keys.unique() if present is None else present.view(-1).index_fill_(0, keys, True).nonzero()[:, 0]
-        nodes, batch = place.argsort()[keys % n_nodes], keys // n_nodes
-        n_users = torch.bincount(batch[nodes < self.n_users], minlength=count)
-        return list(nodes.split(torch.bincount(batch, minlength=count).tolist())), n_users.tolist()
+    def _listed(self, triples: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor, int, int]]:
+        """For several batches at once: the distinct nodes, the triples' places in them, and where two kinds end."""
+        n_nodes, count = self.n_users + self.n_items, -(-triples.shape[1] // size)
+        # Each batch has two rows of flags: its users and liked items, then its remaining items.
+        flags = torch.zeros(count * 2 * n_nodes, dtype=torch.bool, device=triples.device)
+        cells = triples + torch.arange(triples.shape[1], device=triples.device) // size * (2 * n_nodes)
+        flags.index_fill_(0, cells[:2].flatten(), True)
+        cells[2] += n_nodes * ~flags[cells[2]]
+        flags.index_fill_(0, cells[2], True)
+        counts = flags.view(count, -1).cumsum(1, dtype=torch.int32)
+        n_users, n_anchors, n_rows = counts[:, [self.n_users - 1, n_nodes - 1, -1]].T.tolist()
+        rows, slots = (flags.nonzero()[:, 0] % n_nodes).split(n_rows), (counts.take(cells) - 1).split(size, 1)
+        return zip(rows, (part.contiguous() for part in slots), n_users, n_anchors, strict=True)

@@ -31,10 +31,10 @@ class LLMRec(ProfiledModel):
         return super().encode(graph, rows) + TEXT_WEIGHT * text
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
-        drawn = self.triples[torch.randperm(len(self.triples))[: int(len(batch.user) * TRIPLE_SHARE) + 1]]
+        drawn = self.triples[torch.randperm(len(self.triples))[: int(len(batch) * TRIPLE_SHARE) + 1]]
         if not len(drawn):
             return 0.0
         user, liked, other = self.encode(self.graph, drawn.T.flatten()).chunk(3)
         losses = functional.softplus((user * (other - liked)).sum(1))
         # As in the authors' code, the highest losses are the ones kept.
-        return losses.topk(int(len(losses) * KEPT_SHARE) + 1).values.sum() / len(batch.user) / batch.shard.size
+        return losses.topk(int(len(losses) * KEPT_SHARE) + 1).values.sum() / len(batch) / batch.shard.size

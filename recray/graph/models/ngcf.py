@@ -19,15 +19,14 @@ class NGCF(GraphModel):
             nn.init.eye_(weight)
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        nodes, places = graph.distinct(rows)
         values: Tensor = self.table
-        layers = [values.index_select(0, nodes)]
+        layers = [values.index_select(0, rows)]
         for plain, product in zip(self.plain, self.product, strict=True):
             last = plain is self.plain[-1]  # only the batch's nodes need it
-            own, around = (layers[-1], graph.hop(values, nodes)) if last else (values, graph.hop(values))
+            own, around = (layers[-1], graph.hop(values, rows)) if last else (values, graph.hop(values))
             values = functional.leaky_relu(plain(around + own) + product(around * own), 0.2)
             if self.training and self.settings.dropout:  # uniform draws are several times as fast as Bernoulli's
                 values = values * (torch.rand_like(values) >= self.settings.dropout)
             values = functional.normalize(values)
-            layers.append(values if last else values.index_select(0, nodes))
-        return torch.cat(layers, 1).index_select(0, places)
+            layers.append(values if last else values.index_select(0, rows))
+        return torch.cat(layers, 1)

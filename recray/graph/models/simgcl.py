@@ -26,7 +26,7 @@ class NoisyModel(GraphModel):
         return self.pool.index_select(0, torch.randint_like(nodes, NOISE_POOL))
 
     def layers(self, graph: Graph, nodes: Tensor, noisy: bool) -> list[Tensor]:
-        """Layers 1 to L, at the given distinct nodes."""
+        """Layers 1 to L, at the given nodes."""
         values: Tensor = self.table
         layers = []
         for left in reversed(range(max(self.settings.layers, 1))):
@@ -43,8 +43,7 @@ def mean(layers: list[Tensor]) -> Tensor:
 
 class SimGCL(NoisyModel):
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        nodes, places = graph.distinct(rows)
-        return mean(self.layers(graph, nodes, noisy=False)).index_select(0, places)
+        return mean(self.layers(graph, rows, noisy=False))
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor:
         first, second = (mean(self.layers(self.graph, batch.anchors, noisy=True)) for _ in range(2))

@@ -9,10 +9,9 @@ from recray.graph.sampling import Batch
 
 class XSimGCL(NoisyModel):
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        nodes, self.places = graph.distinct(rows)
-        layers = self.layers(graph, nodes, noisy=self.training)
+        layers = self.layers(graph, rows, noisy=self.training)
         self.first_layer = layers[0]
-        return mean(layers).index_select(0, self.places)
+        return mean(layers)
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
-        return self.contrast_by_side(anchors, self.first_layer.index_select(0, batch.anchor_part(self.places)), batch)
+        return self.contrast_by_side(anchors, self.first_layer[: len(anchors)], batch)
