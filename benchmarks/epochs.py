@@ -105,7 +105,7 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
         for split in splits:
             for name in models:
                 blocks = {"default blocks": 128} | ({} if name == "lightgcn" else {"whole batch": 4096})
-                plain, figures = plain_epoch(split, name), {}
+                plain, figures = min(plain_epoch(split, name) for _ in range(2)), {}
                 for label, block in blocks.items():
                     job = {"model.name": name, "model.contrast_block": block, "model.epochs": 2}
                     job |= {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
