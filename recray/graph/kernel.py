@@ -22,9 +22,8 @@ from recray.graph import row_sums
 from recray.graph.partial_sum import Rows, Weights, partial_sum
 
 NeighbourSum = Callable[[Tensor], Tensor]
-CACHED_NODES = (
-    100_000  # more outgrow a CPU's cache; torch's sums fetch ahead, and are then up to twice as fast as DGL's
-)
+# More nodes outgrow a CPU's cache. torch's sums fetch ahead, and are then up to twice as fast as DGL's.
+CACHED_NODES = 100_000
 
 
 def keep_freed_memory() -> None:

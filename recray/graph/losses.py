@@ -50,13 +50,14 @@ class _BPR(torch.autograd.Function):
             uses = encoded.new_zeros(len(rows)).index_add_(0, mine.flatten(), encoded.new_ones(mine.numel()))
             loss += l2 * (uses * pair_dots(encoded, rows, rows)).sum()
             cells.append((rows, rows, 2 * l2 * uses))
-        ctx.call = encoded, count, *map(torch.cat, zip(*cells, strict=True))
+        ctx.count = count
+        ctx.save_for_backward(encoded, *map(torch.cat, zip(*cells, strict=True)))
         return loss / count, encoded[:n_passed]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, passed: Tensor) -> tuple[Tensor | None, ...]:
-        encoded, count, rows, columns, weights = ctx.call
-        total = pair_sums(encoded, rows, columns, weights * (grad / count))
+        encoded, rows, columns, weights = ctx.saved_tensors
+        total = pair_sums(encoded, rows, columns, weights * (grad / ctx.count))
         total[: len(passed)] += passed
         return total, None, None, None, None
 
@@ -96,6 +97,7 @@ class _InfoNCE(torch.autograd.Function):
             for low in range(mine.start, mine.stop, step):
                 rows = slice(low, min(low + step, mine.stop))
                 # Cosines are at most 1 and the temperature has a floor, so the softmax can't overflow.
+                # With beta=0 the first argument is ignored: this is a product that is scaled in the same pass.
                 shares = torch.baddbmm(loss, a[some, rows], b[some].mT, beta=0, alpha=1 / temperature)
                 own = shares.diagonal(low, 1, 2).clone()
                 shares.exp_()[:, :, -1].mul_(real[some, -1:])

@@ -72,13 +72,13 @@ class Sampler:
         places = torch.cat([user_places, item_places + self.n_users]).to(device)
         nodes = places.argsort()
         return [
-            Batch(nodes[rows], slots, n_users * anchors, n_anchors * anchors, shard)
+            Batch(nodes[rows], slots, n_users if anchors else 0, n_anchors if anchors else 0, shard)
             for some in shuffled.split(size * max(GROUP_CELLS // max(len(nodes), size), 1))
             for rows, slots, n_users, n_anchors in self._listed(torch.stack([places[p[some]] for p in triples]), size)
         ]
 
     def _listed(self, triples: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor, int, int]]:
-        """For several batches at once: the distinct nodes, the triples' places in them, and where two kinds end."""
+        """For several batches at once: the distinct nodes, the triples' places in them, and the two anchor counts."""
         n_nodes, count = self.n_users + self.n_items, -(-triples.shape[1] // size)
         # Each batch has two rows of flags: its users and liked items, then its remaining items.
         flags = torch.zeros(count * 2 * n_nodes, dtype=torch.bool, device=triples.device)
