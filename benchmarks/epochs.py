@@ -17,6 +17,11 @@ SIZE = ("model.dim=256", "model.layers=2", "model.batch_size=2048", "model.l2=0"
 
 
 def plain_epoch(split: Path, name: str) -> float:
+    """The faster of two, since the first pays for warming up."""
+    return min(_plain_epoch(split, name) for _ in range(2))
+
+
+def _plain_epoch(split: Path, name: str) -> float:
     """COO products, autograd and stock Adam, as the field's libraries have them."""
     observed, augmented = (
         pd.read_csv(split / file, sep=" ", header=None, usecols=[0, 1], dtype=str).drop_duplicates()
@@ -105,7 +110,7 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
         for split in splits:
             for name in models:
                 blocks = {"default blocks": 128} | ({} if name == "lightgcn" else {"whole batch": 4096})
-                plain, figures = min(plain_epoch(split, name) for _ in range(2)), {}
+                plain, figures = plain_epoch(split, name), {}
                 for label, block in blocks.items():
                     job = {"model.name": name, "model.contrast_block": block, "model.epochs": 2}
                     job |= {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
