@@ -8,6 +8,7 @@ retriever: &paper
   epochs: 100
   batch_size: 2048
   learning_rate: 0.001
+  smoothing: 0
   l2: 0
   patience: null
   eval_every: 5

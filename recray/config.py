@@ -24,6 +24,9 @@ SIMPLE = ("random", "popularity", "ease", "ease-recent")
 CONTROLS = ("votegcl-no-edges", "votegcl-retriever-edges", "votegcl-random-edges")
 # These map dotted keys or free names to values, so what follows them in a key is one name.
 MAPPINGS = ("study.search", "experiment.variants", "experiment.published")
+HEADER = "# Written by recray: every setting of this run.\n"
+# A run's config.yaml that lacks one of these was written before it existed, and means this value.
+ADDED_SINCE = {"model.smoothing": 0, "retriever.smoothing": 0}
 Tree = dict[str, Any]
 Change = str | Mapping[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -124,16 +127,16 @@ def read_job(job: str | os.PathLike[str], seen: tuple[str, ...] = ()) -> Tree:
     """A job file, over the one that its `extends` names."""
     file = Location.of(job)
     try:
-        tree = _yaml(file.read(), file) or {}
+        text = file.read()
     except OSError:
         raise InputError(f"Can't read the job file {os.fspath(job)}.") from None
-    if not isinstance(tree, dict):
+    if not isinstance(tree := _yaml(text, file) or {}, dict):
         raise InputError(f"{file} should hold settings, as `key: value` lines.")
     if str(file) in seen:
         raise InputError(f"{file} extends itself.")
     parent = tree.pop("extends", None)
     below = read_job(os.path.join(os.path.dirname(job), str(parent)), (*seen, str(file))) if parent else {}
-    return override(below, [tree])
+    return override(below, [ADDED_SINCE, tree] if text.startswith(HEADER.encode()) else [tree])
 
 
 def keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:

@@ -52,7 +52,8 @@ def finish(run):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_it_finds_the_planted_groups_and_survives_saving(variant):
-    scorer, queries = finish(training(variant, learning_rate=0.02)).scorer, EVENTS.queries(USERS)
+    rate = 2 * ModelSettings(**VARIANTS[variant]).learning_rate
+    scorer, queries = finish(training(variant, learning_rate=rate)).scorer, EVENTS.queries(USERS)
     top = scorer.top(queries, 3, Rules.unseen(queries))
     assert (top.items % 4 == USERS[:, None] % 4).mean() > 0.6  # 0.12 by chance
     assert not EVENTS.matrix.toarray()[USERS[:, None], top.items].any()
@@ -113,10 +114,18 @@ def test_mf_and_lightgcn():
 
 
 def test_votegcl():
-    model, batch = model_and_batch("votegcl over lightgcn", cl_weight=0.3)
+    model, batch = model_and_batch("votegcl over lightgcn", cl_weight=0.3, l2=0)
     augmented = layer_mean(dense_operator(EVENTS.matrix.maximum(EDGES.matrix)), model.table)
     contrast = plain_info_nce(augmented[batch.anchors], layer_mean(OPERATOR, model.table)[batch.anchors], 0.2)
     same(model.loss(batch), plain_bpr(augmented, batch) + 0.3 * contrast, model.table)
+
+
+@pytest.mark.parametrize("rounds", [1, 6, 64])
+def test_smoothing_averages_the_start_over_the_graph_with_its_added_edges(rounds):
+    noise, found = (training("votegcl over lightgcn", smoothing=n).model.table.detach() for n in (0, rounds))
+    step = (torch.eye(140) + dense_operator(EVENTS.matrix.maximum(EDGES.matrix))) / 2
+    expected = torch.linalg.matrix_power(step, rounds) @ noise
+    torch.testing.assert_close(found, expected * 0.2 * 140**0.5 / expected.norm(), atol=1e-5, rtol=1e-3)
 
 
 def test_the_served_graph_and_the_readout_are_settings():

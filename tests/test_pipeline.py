@@ -69,6 +69,14 @@ def test_a_default_run_goes_through_ray_data_ray_train_and_dgl(sample, tmp_path,
     assert recray.run(tmp_path / "config.yaml").metrics["results"] == results
 
 
+def test_a_run_from_0_1_0_is_repeated_from_its_config_without_training(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored/format-1/run", tmp_path / "run")
+    metrics = recray.run(folder / "config.yaml", interactions=folder / "log.csv", out=folder).metrics
+    assert "train" not in metrics["seconds"]
+    found = {name: row["valid"]["ndcg@10"] for name, row in metrics["results"].items()}
+    assert found == pytest.approx({"lightgcn": 0.4454, "votegcl": 0.4011}, abs=1e-4)
+
+
 def test_only_new_votes_are_paid_for(run, server):
     job = served(server) | {"augment.early_stop": False}
     first = run(job).metrics

@@ -20,6 +20,7 @@ from recray.graph.settings import ModelSettings
 from recray.ranking.scorer import Embeddings, Scorer
 
 MIN_BATCH, STEPS_PER_EPOCH = 256, 16
+START_LENGTH = 0.2  # of smoothed starting vectors, as a root mean square
 
 
 @dataclass
@@ -89,8 +90,15 @@ class GraphModel(Model):
     def __init__(self, data: FitData, settings: ModelSettings) -> None:
         super().__init__(data, settings)
         self.n_users = data.events.n_users
-        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(self.n_users + len(data.items), settings.dim)))
+        table = nn.init.xavier_uniform_(torch.empty(self.n_users + len(data.items), settings.dim))
+        self.table = nn.Parameter(self._smoothed(table.to(data.device)) if settings.smoothing else table)
         self.sampler = Sampler(data.augmented, data.device)
+
+    def _smoothed(self, table: Tensor) -> Tensor:
+        """Neighbours start alike. From plain noise, a contrast drowns BPR for many epochs."""
+        for _ in range(self.settings.smoothing):
+            table.lerp_(self.graph.hop(table), 0.5)
+        return table.mul_(START_LENGTH / table.norm(dim=1).square().mean().sqrt())
 
     @cached_property
     def graph(self) -> Graph:

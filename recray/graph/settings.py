@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from recray.base.settings import Settings
 
-_CONTRAST = {"cl_weight": 0.05, "temperature": 0.2}
+_CONTRAST = {"cl_weight": 0.1, "temperature": 0.2, "learning_rate": 0.004, "smoothing": 6}
 # Where a model's defaults differ from the fields' own.
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "mf": {"l2": 0.01},
@@ -17,9 +17,9 @@ OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "votegcl": _CONTRAST,
     "sgl": _CONTRAST | {"dropout": 0.1},
     "simgcl": _CONTRAST | {"noise": 0.1},
-    "xsimgcl": {"cl_weight": 0.1, "temperature": 0.15, "noise": 0.2},
+    "xsimgcl": _CONTRAST | {"temperature": 0.15, "noise": 0.2},
     "graphda": {"l2": 0.003},
-    "graphaug": {"cl_weight": 0.1, "temperature": 0.9},
+    "graphaug": _CONTRAST | {"temperature": 0.9},
     "rlmrec": {"cl_weight": 0.01},
     "rlmrec-gen": {"cl_weight": 0.1, "dropout": 0.1},
     "kar": {},
@@ -33,6 +33,7 @@ _SHARED = (
     "epochs",
     "batch_size",
     "learning_rate",
+    "smoothing",
     "patience",
     "eval_every",
     "choose_at",
@@ -49,6 +50,7 @@ class ModelSettings(Settings):
     epochs: int = Field(40, ge=1)
     batch_size: int | None = Field(None, ge=1)
     learning_rate: float = Field(0.01, gt=0)
+    smoothing: int = Field(0, ge=0, le=64)
     l2: float = Field(0.0, ge=0)
     patience: int | None = Field(8, ge=1)
     eval_every: int = Field(4, ge=1)
@@ -70,6 +72,11 @@ class ModelSettings(Settings):
         # They are not marked as given, so that a later change of `name` brings its own.
         self.__dict__.update({key: value for key, value in own.items() if key not in self.model_fields_set})
         return self
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """What names a fit in the store. Stores from 0.1.0 hold their fits under keys that lack `smoothing`."""
+        return self.model_dump(mode="json", exclude=None if self.smoothing else {"smoothing"})
 
     def sized(self, n_events: int) -> Self:
         """Unless it was given, the width narrows on a large log, where time and memory count for more."""

@@ -69,7 +69,7 @@ def plan(
         teacher = plan(job, f"{name}'s teacher", settings.rival("lightgcn"), part)
     data = job.events(part), edges, targets
     seed, before = job.config.seed, [fit and fit.slot for fit in (earlier, teacher)]
-    slot = job.store.slot("fit", settings, seed, job.repeats, data, before, extras or {})
+    slot = job.store.slot("fit", settings.key, seed, job.repeats, data, before, extras or {})
     return Fit(
         f"{name}, {FIT_NAMES[part]} fit", slot, settings, seed, job.repeats, *data, earlier, teacher, extras or {}
     )

@@ -17,14 +17,12 @@ from recray.base.console import say
 from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.cluster.session import Cluster
-from recray.config import Config
+from recray.config import HEADER, Config
 from recray.evaluation.report import render_run
 from recray.llm.choice import endpoint_of
 from recray.llm.engine import Unreachable
 from recray.pipeline.inputs import JobInputs
 from recray.store import Slot, Store
-
-HEADER = "# Written by recray: every setting of this run.\n"
 
 
 @record
