@@ -42,7 +42,8 @@ class Candidates:
         signals, queries = self.signals, context.queries
         n_items = signals.events.n_items
         size, rules = min(size, n_items), rules.within(n_items)
-        lanes = [(top_product(context.view(v), signals.neighbours[name], size, rules), w) for name, v, w in LANES]
+        views = {view: context.view(view) for view in {view for _, view, _ in LANES}}
+        lanes = [(top_product(views[v], signals.neighbours[name], size, rules), w) for name, v, w in LANES]
         lanes += [(member.top(queries, size, rules), 1.0) for member in self.members]
         lanes.append((self._popular.top(queries, size, rules), POPULAR_WEIGHT))
         if self.repeats:

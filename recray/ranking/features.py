@@ -101,8 +101,9 @@ def recency(pairs: Pairs) -> Iterator[np.ndarray]:
         values = np.sqrt(pairs.text if name == "text" else context.affinity(matrix, None, items))
         yield pairs.standardised(values)
         yield values[:, :, [FRESH]]
-    for vectors in pairs.vectors:
-        values = vectors[items] @ context.means(vectors).transpose(0, 2, 1)
+    means = [context.means(vectors) for vectors in pairs.vectors]
+    for vectors, mean in zip(pairs.vectors, means, strict=True):
+        values = vectors[items] @ mean.transpose(0, 2, 1)
         yield pairs.standardised(values)
         yield values[:, :, [FRESH]]
     for member in pairs.members:
@@ -116,13 +117,13 @@ def recency(pairs: Pairs) -> Iterator[np.ndarray]:
     yield np.abs(traits - usual[:, None, RECENT])
     yield np.abs(traits - usual[:, None, FRESH])
     yield np.log(np.abs(traits[:, :, :2] - usual[:, None, LAST, :2]) + 0.03)
-    spread = np.sqrt(np.maximum(context.means(signals.traits**2)[:, RECENT] - usual[:, RECENT] ** 2, 0))
+    spread = np.sqrt(np.maximum(context.means(signals.squared_traits)[:, RECENT] - usual[:, RECENT] ** 2, 0))
     yield pairs.each(usual[:, RECENT], spread, signals.liking(context.last(context.past.ratings)))
     yield _activity(pairs)
     if context.weights.shape[1] > SAME_SESSION:
         yield pairs.each(np.log(context.last(context.weights[:, SAME_SESSION]) + 1e-3))
     # How alike the latest items are tells how far the user is in a run of one kind.
-    yield pairs.each(*(np.linalg.norm(context.means(vectors)[:, [RECENT, FRESH]], axis=2) for vectors in pairs.vectors))
+    yield pairs.each(*(np.linalg.norm(mean[:, [RECENT, FRESH]], axis=2) for mean in means))
 
 
 def repeat(pairs: Pairs) -> Iterator[np.ndarray]:

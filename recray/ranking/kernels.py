@@ -11,10 +11,14 @@ from recray.ranking.scorer import Ranked, Rules
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
+def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Contiguous and writable: one signature for every caller, so that each kernel compiles once."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
 def _parts(matrix: sparse.csr_array) -> Csr:
-    """One signature for every matrix, so that each kernel compiles once."""
-    indptr, indices = (np.require(part, np.int32, ["C", "W"]) for part in (matrix.indptr, matrix.indices))
-    return indptr, indices, np.require(matrix.data, np.float32, ["C", "W"])
+    return _plain(matrix.indptr, np.int32), _plain(matrix.indices, np.int32), _plain(matrix.data, np.float32)
 
 
 def to_csr(ranked: Ranked, n_columns: int) -> sparse.csr_array:
@@ -181,8 +185,7 @@ def affinity(
     """
     out = np.zeros((*candidates.shape, weights.shape[1]), np.float32)
     matrices = _parts(left), _parts(left if right is None else right)
-    members, candidates = (np.require(part, np.int32, ["C", "W"]) for part in (members, candidates))
-    weights = np.require(weights, np.float32, ["C", "W"])
+    members, weights, candidates = _plain(members, np.int32), _plain(weights, np.float32), _plain(candidates, np.int32)
     _affinity(starts, members, weights, *matrices, right is None, left.shape[1], candidates, out)
     return out
 

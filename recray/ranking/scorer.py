@@ -51,7 +51,11 @@ class Rules:
         return Rules(None if repeats else queries.faded(queries.events.n_items))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Rules:
-        return Rules(None if self.banned is None else self.banned[rows], self.allowed)
+        if self.banned is None:
+            return self
+        count = self.banned.shape[0]
+        whole = isinstance(rows, slice) and rows.indices(count) == (0, count, 1)
+        return self if whole else Rules(self.banned[rows], self.allowed)
 
     def within(self, n_items: int) -> Rules:
         wider = self.banned is not None and self.banned.shape[1] > n_items

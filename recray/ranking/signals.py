@@ -44,6 +44,10 @@ class Signals:
         return sparse.eye_array(self.events.n_items, format="csr", dtype=np.float32)
 
     @cached_property
+    def squared_traits(self) -> np.ndarray:
+        return self.traits**2
+
+    @cached_property
     def span(self) -> float:
         return float(self.item_times.max()) - float(self.item_times.min())
 

@@ -36,10 +36,9 @@ TEXT_FADE = 0.8
 Spread = Callable[[Callable[[slice], Ranked], int], list[Ranked]]
 
 
-def _filled(lists: Ranked, k: int, rules: Rules, more: Callable[[np.ndarray, Rules], Ranked], n_items: int) -> Ranked:
-    """Lists that are short of k go on with `more(rows, rules)`, at scores below their own."""
-    items = np.pad(lists.items, ((0, 0), (0, k - lists.items.shape[1])), constant_values=-1)
-    scores = np.pad(lists.scores, ((0, 0), (0, k - lists.items.shape[1])), constant_values=-np.inf)
+def _filled(lists: Ranked, rules: Rules, more: Callable[[np.ndarray, Rules], Ranked], n_items: int) -> None:
+    """Lists with empty places go on with `more(rows, rules)`, at scores below their own."""
+    items, scores, k = lists.items, lists.scores, lists.items.shape[1]
     if len(short := np.flatnonzero(items[:, -1] < 0)):
         real = items[short] >= 0
         taken = sparse.csr_array(
@@ -49,7 +48,6 @@ def _filled(lists: Ranked, k: int, rules: Rules, more: Callable[[np.ndarray, Rul
         floor = np.where(real, scores[short], 0).min(1, keepdims=True, initial=0) - 1 - np.arange(spare.items.shape[1])
         filled = Ranked.best(np.hstack([items[short], spare.items]), np.hstack([scores[short], floor]), k)
         items[short], scores[short] = filled.items, filled.scores
-    return Ranked(items, scores)
 
 
 class Recommender:
@@ -78,6 +76,10 @@ class Recommender:
     def _by_term(self) -> sparse.csr_array:
         return self.saved.text.T.tocsr()
 
+    @cached_property
+    def _popular(self) -> Popularity:
+        return Popularity(self.saved.window.events.popularity)
+
     def _ids(self, given: Any, key: str, role: str) -> list[str]:
         return asking.id_list(given, key, role, self.saved.reading["columns"][role])
 
@@ -104,8 +106,7 @@ class Recommender:
     def _top(self, asked: Asked, k: int, filter_seen: bool, allowed: np.ndarray | None) -> Ranked:
         """The model's order. What it can't score follows by text, and then by popularity."""
         queries, n_items, scorer = asked.queries, len(self.items), self.saved.scorer
-        rules = Rules(self._seen(asked) if filter_seen else None, allowed)
-        popular = Popularity(self.saved.window.events.popularity)
+        rules, popular = Rules(self._seen(asked) if filter_seen else None, allowed), self._popular
         lists = Ranked(np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), -np.inf, np.float32))
         empty, trained = queries.starts == queries.ends, queries.faded(n_items) @ popular.counts > 0
         for rows, model in ((trained | (~empty & (self.system == "irl")), scorer), (empty, popular)):
@@ -115,8 +116,9 @@ class Recommender:
                     found.items,
                     found.scores,
                 )
-        lists = _filled(lists, k, rules, lambda rows, left: self._by_text(queries[rows], k, left), n_items)
-        return _filled(lists, k, rules, lambda rows, left: popular.top(queries[rows], k, left), n_items)
+        _filled(lists, rules, lambda rows, left: self._by_text(queries[rows], k, left), n_items)
+        _filled(lists, rules, lambda rows, left: popular.top(queries[rows], k, left), n_items)
+        return lists
 
     def batches(
         self,
