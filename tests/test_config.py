@@ -36,6 +36,16 @@ def test_a_runs_config_keeps_its_smoothing_and_one_from_before_that_setting_has_
         assert build(Config, read_job(tmp_path / "config.yaml")).model.smoothing == rounds
 
 
+def test_the_contrasts_schedule_goes_with_the_contrast_and_does_not_pass_to_rivals():
+    def schedule(settings):
+        return settings.learning_rate, settings.smoothing
+
+    on, off = config().model, config("model.cl_weight=0").model
+    assert (schedule(on), schedule(off)) == ((0.004, 6), (0.01, 0))
+    for model in (on, off):
+        assert [schedule(model.rival(name)) for name in ("sgl", "lightgcn")] == [(0.004, 6), (0.01, 0)]
+
+
 def test_a_model_brings_its_own_defaults():
     assert config("model.name=xsimgcl").changed("model.name=lightgcn").model.cl_weight == 0
     assert config("model.dim=8", "model.cl_weight=0.7").model.rival("sgl").model_dump(include={"dim", "cl_weight"}) == {

@@ -8,7 +8,10 @@ from pydantic import Field, model_validator
 
 from recray.base.settings import Settings
 
-_CONTRAST = {"cl_weight": 0.1, "temperature": 0.2, "learning_rate": 0.004, "smoothing": 6}
+_CONTRAST = {"cl_weight": 0.1, "temperature": 0.2}
+# These have a schedule of their own while their contrast is on. BPR alone would be under-trained by it.
+_CONTRASTIVE = ("votegcl", "sgl", "simgcl", "xsimgcl", "graphaug")
+_CONTRAST_SCHEDULE = {"learning_rate": 0.004, "smoothing": 6}
 # Where a model's defaults differ from the fields' own.
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "mf": {"l2": 0.01},
@@ -69,6 +72,8 @@ class ModelSettings(Settings):
         if self.name not in OWN_DEFAULTS and ":" not in self.name:
             raise ValueError(f"unknown name {self.name!r}; choose from {', '.join(OWN_DEFAULTS)}, or give module:Class")
         own = (OWN_DEFAULTS[self.backbone] if self.name == "votegcl" else {}) | OWN_DEFAULTS.get(self.name, {})
+        if self.name in _CONTRASTIVE and (self.cl_weight or "cl_weight" not in self.model_fields_set):
+            own |= _CONTRAST_SCHEDULE
         # They are not marked as given, so that a later change of `name` brings its own.
         self.__dict__.update({key: value for key, value in own.items() if key not in self.model_fields_set})
         return self
@@ -89,7 +94,7 @@ class ModelSettings(Settings):
 
         Changes are told by value, so that a run's config.yaml, which names every setting, gives the same rivals.
         """
-        usual = ModelSettings(name=self.name, backbone=self.backbone)
+        usual = ModelSettings(name=self.name, backbone=self.backbone, cl_weight=self.cl_weight)
         keys = _SHARED if (name == "sasrec") == (self.name == "sasrec") else ("epochs",)
         own = {key: getattr(self, key) for key in keys if key == "dim" or getattr(self, key) != getattr(usual, key)}
         return ModelSettings(name=name, **own)
