@@ -128,6 +128,13 @@ def test_smoothing_averages_the_start_over_the_graph_with_its_added_edges(rounds
     torch.testing.assert_close(found, expected * 0.2 * 140**0.5 / expected.norm(), atol=1e-5, rtol=1e-3)
 
 
+def test_the_default_schedule_learns_a_tiny_log():
+    events, queries = planted(n_users=40), planted(n_users=40).queries(USERS[:40])
+    run = Training(FitData(events), ModelSettings(dim=16), 0)
+    top = finish(run).scorer.top(queries, 3, Rules.unseen(queries))
+    assert (top.items % 4 == USERS[:40, None] % 4).mean() > 0.9
+
+
 def test_the_served_graph_and_the_readout_are_settings():
     model, _ = model_and_batch("votegcl over lightgcn", served_graph="observed", readout="last")
     np.testing.assert_allclose(

@@ -20,6 +20,7 @@ from recray.graph.settings import ModelSettings
 from recray.ranking.scorer import Embeddings, Scorer
 
 MIN_BATCH, STEPS_PER_EPOCH = 256, 16
+MIN_SMOOTHED_BATCH = 32  # a smoothed start goes with a low learning rate, which needs every step on a tiny log too
 START_LENGTH = 0.2  # of smoothed starting vectors, as a root mean square
 
 
@@ -113,7 +114,8 @@ class GraphModel(Model):
 
     def batches(self, shard: Shard) -> Iterable[Batch]:
         # Each step propagates over the whole graph, so a fixed number of steps keeps an epoch linear in the edges.
-        size = self.settings.batch_size or max(MIN_BATCH, -(-self.data.augmented.nnz // STEPS_PER_EPOCH))
+        least = MIN_SMOOTHED_BATCH if self.settings.smoothing else MIN_BATCH
+        size = self.settings.batch_size or max(least, -(-self.data.augmented.nnz // STEPS_PER_EPOCH))
         return self.sampler.epoch(size, shard, anchors=self.contrasts)
 
     @property
