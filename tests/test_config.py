@@ -42,6 +42,8 @@ def test_the_contrasts_schedule_goes_with_the_contrast_and_does_not_pass_to_riva
 
     on, off = config().model, config("model.cl_weight=0").model
     assert (schedule(on), schedule(off)) == ((0.004, 6), (0.01, 0))
+    narrow = config("model.dim=32").model
+    assert (schedule(narrow), schedule(narrow.rival("ngcf"))) == ((0.01, 6), (0.005, 0))
     for model in (on, off):
         assert [schedule(model.rival(name)) for name in ("sgl", "lightgcn")] == [(0.004, 6), (0.01, 0)]
 

@@ -11,7 +11,8 @@ from recray.base.settings import Settings
 _CONTRAST = {"cl_weight": 0.1, "temperature": 0.2}
 # These have a schedule of their own while their contrast is on. BPR alone would be under-trained by it.
 _CONTRASTIVE = ("votegcl", "sgl", "simgcl", "xsimgcl", "graphaug")
-_CONTRAST_SCHEDULE = {"learning_rate": 0.004, "smoothing": 6}
+SMOOTHING, CONTRAST_RATE = 6, 0.004
+NARROW = 64  # narrower vectors grow too slowly at that rate to get past the contrast, so they keep the usual one
 # Where a model's defaults differ from the fields' own.
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "mf": {"l2": 0.01},
@@ -73,7 +74,7 @@ class ModelSettings(Settings):
             raise ValueError(f"unknown name {self.name!r}; choose from {', '.join(OWN_DEFAULTS)}, or give module:Class")
         own = (OWN_DEFAULTS[self.backbone] if self.name == "votegcl" else {}) | OWN_DEFAULTS.get(self.name, {})
         if self.name in _CONTRASTIVE and (self.cl_weight or "cl_weight" not in self.model_fields_set):
-            own |= _CONTRAST_SCHEDULE
+            own |= {"smoothing": SMOOTHING} | ({"learning_rate": CONTRAST_RATE} if self.dim >= NARROW else {})
         # They are not marked as given, so that a later change of `name` brings its own.
         self.__dict__.update({key: value for key, value in own.items() if key not in self.model_fields_set})
         return self
@@ -94,7 +95,7 @@ class ModelSettings(Settings):
 
         Changes are told by value, so that a run's config.yaml, which names every setting, gives the same rivals.
         """
-        usual = ModelSettings(name=self.name, backbone=self.backbone, cl_weight=self.cl_weight)
+        usual = ModelSettings(name=self.name, backbone=self.backbone, dim=self.dim, cl_weight=self.cl_weight)
         keys = _SHARED if (name == "sasrec") == (self.name == "sasrec") else ("epochs",)
         own = {key: getattr(self, key) for key in keys if key == "dim" or getattr(self, key) != getattr(usual, key)}
         return ModelSettings(name=name, **own)
