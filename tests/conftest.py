@@ -1,6 +1,8 @@
 """Real Ray, real DGL and a real LLM. Everything stays on loopback, once the models are downloaded."""
 
+import atexit
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -12,6 +14,22 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 os.environ.pop("RAY_ADDRESS", None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+FINISHED = []
+
+
+def pytest_sessionfinish(session):
+    FINISHED.append(session)
+
+
+@atexit.register  # before Ray's handlers, so that it runs after them
+def skip_native_destructors():
+    """One of DGL's closes descriptor 0. If a stale gRPC channel of Ray's then gets it for a socket, gRPC aborts."""
+    if FINISHED and "dgl" in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(FINISHED[-1].exitstatus)
 
 
 @pytest.fixture(scope="session")
