@@ -129,8 +129,8 @@ def test_smoothing_averages_the_start_over_the_graph_with_its_added_edges(rounds
 
 
 def test_the_default_schedule_learns_a_tiny_log():
-    events, queries = planted(n_users=40), planted(n_users=40).queries(USERS[:40])
-    run = Training(FitData(events), ModelSettings(dim=64), 0)
+    events = planted(n_users=40)
+    queries, run = events.queries(USERS[:40]), Training(FitData(events), ModelSettings(dim=64), 0)
     top = finish(run).scorer.top(queries, 3, Rules.unseen(queries))
     assert (top.items % 4 == USERS[:40, None] % 4).mean() > 0.9
 

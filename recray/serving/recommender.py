@@ -36,7 +36,7 @@ TEXT_FADE = 0.8
 Spread = Callable[[Callable[[slice], Ranked], int], list[Ranked]]
 
 
-def _filled(lists: Ranked, rules: Rules, more: Callable[[np.ndarray, Rules], Ranked], n_items: int) -> None:
+def _fill(lists: Ranked, rules: Rules, more: Callable[[np.ndarray, Rules], Ranked], n_items: int) -> None:
     """Lists with empty places go on with `more(rows, rules)`, at scores below their own."""
     items, scores, k = lists.items, lists.scores, lists.items.shape[1]
     if len(short := np.flatnonzero(items[:, -1] < 0)):
@@ -116,8 +116,8 @@ class Recommender:
                     found.items,
                     found.scores,
                 )
-        _filled(lists, rules, lambda rows, left: self._by_text(queries[rows], k, left), n_items)
-        _filled(lists, rules, lambda rows, left: popular.top(queries[rows], k, left), n_items)
+        _fill(lists, rules, lambda rows, left: self._by_text(queries[rows], k, left), n_items)
+        _fill(lists, rules, lambda rows, left: popular.top(queries[rows], k, left), n_items)
         return lists
 
     def batches(
