@@ -2,7 +2,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 READY := .venv/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-fast lint
 
 setup: $(READY)
 
@@ -17,6 +17,9 @@ demo: $(READY)
 
 test: $(READY)
 	.venv/bin/python -m pytest -q
+
+test-fast: $(READY)
+	.venv/bin/python -m pytest -q -m "not slow"
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -17,13 +17,13 @@ from recray.evaluation.metrics import hits
 from recray.evaluation.significance import interval
 from recray.llm import embedded
 from recray.llm.engine import Runner
+from recray.llm.messages import Answers
 from recray.pipeline import votes
 from recray.pipeline.inputs import JobInputs
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.voting import diagnostics, tally
 from recray.voting.ballots import FORMS
-from recray.voting.messages import Answers
 from recray.voting.poll import Poll, debiased, pilot
 from recray.voting.shortlists import sparse_users, vote_question
 

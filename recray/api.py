@@ -14,7 +14,7 @@ from recray.config import Change, Config, Tree, build, override, read_job
 if TYPE_CHECKING:
     import pandas as pd
 
-    from recray.serving.recommender import Recommender
+    from recray.serving.model import LoadedModel
 
 Job = str | os.PathLike[str] | Mapping[str, Any] | None
 SECTIONS = {"study": "recray tune", "experiment": "recray compare"}
@@ -30,11 +30,11 @@ class Run:
 
     @property
     def verdict(self) -> str:
-        from recray.evaluation.wording import verdict
+        from recray.report.wording import verdict
 
         return verdict(self.metrics)
 
-    def load(self) -> Recommender:
+    def load(self) -> LoadedModel:
         return load(self.out)
 
 
@@ -111,11 +111,11 @@ def compare(job: Job = None, *changes: Change, **settings: Any) -> pd.DataFrame:
     return comparison.compare(_config(tree, "experiment"), section)
 
 
-def load(run: str | os.PathLike[str], llm_url: str | None = None) -> Recommender:
+def load(run: str | os.PathLike[str], llm_url: str | None = None) -> LoadedModel:
     """Opens a run's model. `llm_url` names a server for the rerank, in place of the run's engine."""
-    from recray.serving.recommender import Recommender
+    from recray.serving.model import LoadedModel
 
-    return Recommender.load(run, llm_url)
+    return LoadedModel.load(run, llm_url)
 
 
 def recommend_to(out: str | None, run: str, llm_url: str | None, on_cluster: bool, **options: Any) -> None:

@@ -47,7 +47,7 @@ class Ref(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Slot:
+class Entry:
     """The folder for one key."""
 
     folder: Location
@@ -89,12 +89,12 @@ class Slot:
 class Store:
     root: Location
 
-    def slot(self, name: str, *inputs: object) -> Slot:
-        return Slot(self.root / "stages" / f"{name}-{seeds.digest(__version__, _plain(inputs))}")
+    def entry(self, name: str, *inputs: object) -> Entry:
+        return Entry(self.root / "stages" / f"{name}-{seeds.digest(__version__, _plain(inputs))}")
 
     def stage(self, name: str, inputs: object, build: Callable[[], T]) -> Ref[T]:
-        slot = self.slot(name, inputs)
-        return slot.find() or slot.save(build())
+        entry = self.entry(name, inputs)
+        return entry.find() or entry.save(build())
 
     @staticmethod
     def digest(value: object) -> str:
@@ -103,16 +103,16 @@ class Store:
     def put(self, name: str, value: T) -> Ref[T]:
         """Stores a value under its own content."""
         content = codec.encode(value)
-        slot = self.slot(name, hashlib.sha256(content).hexdigest())
-        found = slot.find()
-        return Ref(found.file, found.digest, value) if found else slot.write(content, value)
+        entry = self.entry(name, hashlib.sha256(content).hexdigest())
+        found = entry.find()
+        return Ref(found.file, found.digest, value) if found else entry.write(content, value)
 
 
 def _plain(value: object) -> object:
     match value:
         case Ref():
             return value.digest
-        case Slot():
+        case Entry():
             return value.folder.name
         case BaseModel():
             return value.model_dump(mode="json")

@@ -1,8 +1,6 @@
 """Real Ray, real DGL and a real LLM. Everything stays on loopback, once the models are downloaded."""
 
-import atexit
 import os
-import sys
 
 import pytest
 from hypothesis import settings
@@ -16,20 +14,10 @@ os.environ.pop("RAY_ADDRESS", None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
-FINISHED = []
-
-
-def pytest_sessionfinish(session):
-    FINISHED.append(session)
-
-
-@atexit.register  # before Ray's handlers, so that it runs after them
-def skip_native_destructors():
-    """One of DGL's closes descriptor 0. If a stale gRPC channel of Ray's then gets it for a socket, gRPC aborts."""
-    if FINISHED and "dgl" in sys.modules:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(FINISHED[-1].exitstatus)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"ray_cluster", "llm_model", "encoder_model"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -155,8 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def planted(n_users=80, n_items=60, groups=4, length=9, seed=0):
     """Each user takes items of one group only."""
-    from recray.data.events import Events
+    from recray.data.interactions import Interactions
 
     rng = np.random.default_rng(seed)
     items = [user % groups + groups * rng.permutation(n_items // groups)[:length] for user in range(n_users)]
-    return Events.of_pairs(np.repeat(np.arange(n_users), length), np.concatenate(items), n_users, n_items)
+    return Interactions.of_pairs(np.repeat(np.arange(n_users), length), np.concatenate(items), n_users, n_items)

@@ -6,6 +6,7 @@ The names of records and of their fields are part of the format. A change to one
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -15,8 +16,9 @@ from scipy import sparse
 
 from recray.base.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 _RECORDS: dict[str, type] = {}
+_UPGRADES: dict[tuple[int, str], Callable[..., Any]] = {}
 T = TypeVar("T")
 
 
@@ -25,6 +27,11 @@ def record(cls: type[T]) -> type[T]:
     """A frozen dataclass that can be stored. Its fields hold arrays, CSR matrices, records and JSON values."""
     _RECORDS[cls.__name__] = made = dataclasses.dataclass(frozen=True, eq=False)(cls)
     return made
+
+
+def register_upgrade(old_format: int, name: str, upgrade: Callable[..., Any]) -> None:
+    """Has the records called `name` in files of `old_format` built by `upgrade(**fields)`."""
+    _UPGRADES[old_format, name] = upgrade
 
 
 def encode(value: object) -> bytes:
@@ -80,6 +87,9 @@ def decode(content: bytes, source: object = "The file") -> Any:
             case {"csr": names, "shape": shape}:
                 return sparse.csr_array(tuple(arrays[name] for name in names), shape=tuple(shape))
             case {"record": name, "fields": fields}:
+                upgrade = _UPGRADES.get((header["format"], name))
+                if upgrade:
+                    return upgrade(**{key: build(item) for key, item in fields.items()})
                 if name not in _RECORDS:
                     raise InputError(f"{source} holds a {name}. Import the module that defines it first.")
                 return _RECORDS[name](**{key: build(item) for key, item in fields.items()})

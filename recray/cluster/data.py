@@ -1,4 +1,4 @@
-"""Fans work out through Ray Data: LLM errands over engines, and blocks of queries over nodes."""
+"""Fans work out through Ray Data: LLM groups over engines, and blocks of queries over nodes."""
 
 import asyncio
 import pickle
@@ -11,43 +11,43 @@ from recray.cluster import resources
 from recray.cluster.session import Cluster, hush
 from recray.llm.choice import Choice
 from recray.llm.engine import Runner
+from recray.llm.messages import Answers, Reply, RequestGroup
 from recray.llm.replies import ReplyStore
 from recray.llm.server import Endpoint
-from recray.voting.messages import Answers, Errand, Reply
 
 T = TypeVar("T")
 BATCHES_IN_FLIGHT = 4
 SPREAD_BLOCK = 2048
 
 
-class Asker:
+class LlmWorker:
     """An actor with one engine. It stores each reply itself, so its death loses only those in flight."""
 
     def __init__(self, choice: Choice, endpoint: Endpoint | None, replies: ReplyStore, threads: int) -> None:
         self.choice, self.endpoint, self.replies, self.threads = choice, endpoint, replies, threads
         self.runner: Runner | None = None
 
-    async def _ask(self, errands: list[Errand], stored: Answers) -> Answers:
+    async def _ask(self, groups: list[RequestGroup], stored: Answers) -> Answers:
         if self.runner is None:
             if self.choice.engine == "embedded":
                 import torch
 
                 torch.set_num_threads(self.threads)
             self.runner = Runner(self.choice.open(self.endpoint))
-        batch = digest([errand.requests[0].key for errand in errands])
+        batch = digest([group.requests[0].key for group in groups])
 
         async def keep(key: str, reply: Reply) -> None:
             await asyncio.to_thread(self.replies.add, batch, key, reply)
 
         answers = stored | await asyncio.to_thread(self.replies.of_batch, batch)
-        await self.runner.run(errands, answers, keep)
+        await self.runner.run(groups, answers, keep)
         return {key: answer for key, answer in answers.items() if key not in stored}
 
     async def __call__(self, batch: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
         for work in batch["work"]:
-            errands, stored = pickle.loads(work)
+            groups, stored = pickle.loads(work)
             try:
-                outcome: object = len(errands), await self._ask(errands, stored)
+                outcome: object = len(groups), await self._ask(groups, stored)
             except RecrayError as error:
                 outcome = error
             yield {"outcome": [pickle.dumps(outcome)]}
@@ -78,10 +78,10 @@ def ask(
     choice: Choice,
     endpoint: Endpoint | None,
     replies: ReplyStore,
-    errands: Sequence[Errand],
+    groups: Sequence[RequestGroup],
     stored: Answers,
 ) -> Iterator[tuple[int, Answers]]:
-    """Yields counts of finished errands, with their new answers."""
+    """Yields counts of finished groups, with their new answers."""
     if endpoint is None:
         gpus = resources.wants_gpu(cluster, "auto")
         actors = choice.settings.replicas or (
@@ -92,11 +92,13 @@ def ask(
         gpus, actors, in_flight = 0, 1, BATCHES_IN_FLIGHT
         size = max(choice.settings.concurrency * len(endpoint.urls) // BATCHES_IN_FLIGHT, 1)
     share, jobs = resources.share(cluster, actors, gpus, "llm.replicas"), []
-    for first in range(0, len(errands), size):
-        some = errands[first : first + size]
-        jobs.append((some, {r.key: stored[r.key] for errand in some for r in errand.requests if r.key in stored}))
+    for first in range(0, len(groups), size):
+        some = groups[first : first + size]
+        jobs.append((some, {r.key: stored[r.key] for group in some for r in group.requests if r.key in stored}))
     arguments = choice, endpoint, replies, share.threads
-    return _mapped(jobs, Asker, actors, in_flight, fn_constructor_args=arguments, num_cpus=share.cpus, num_gpus=gpus)
+    return _mapped(
+        jobs, LlmWorker, actors, in_flight, fn_constructor_args=arguments, num_cpus=share.cpus, num_gpus=gpus
+    )
 
 
 class BlockWorker:

@@ -17,7 +17,7 @@ from recray.base.codec import record
 from recray.base.errors import InputError
 from recray.data import values
 from recray.data.cleaning import clean, threshold
-from recray.data.events import Events, incidence, offsets
+from recray.data.interactions import Interactions, incidence, offsets
 from recray.data.published import Inputs
 from recray.data.readers import Log, read_catalogue, read_log, read_tags
 from recray.data.settings import DataSettings
@@ -39,9 +39,9 @@ class Tags:
 
 @record
 class Dataset:
-    events: Events
+    events: Interactions
     parts: np.ndarray  # TRAIN, VALID or TEST for each event
-    given_test: Events | None
+    given_test: Interactions | None
     user_ids: np.ndarray
     item_ids: np.ndarray
     sizes: list[list[int]]  # users and items known up to each part
@@ -62,7 +62,7 @@ class Dataset:
         texts = self.user_ids[:n_users], self.item_ids[:n_items], self.titles[:n_items], self.categories[:n_items]
         return Window(events, *texts, self.tags.items[tagged], self.tags.words[tagged])
 
-    def _known_tags(self, events: Events, keep: np.ndarray) -> np.ndarray:
+    def _known_tags(self, events: Interactions, keep: np.ndarray) -> np.ndarray:
         """Tags written after their author's last event in the window, or on an item of a later event, are not known."""
         tags = self.tags
         known = tags.items < events.n_items
@@ -77,7 +77,7 @@ class Dataset:
             known &= tags.times <= np.where(authored, ends[np.where(authored, tags.users, 0)], ends.max())
         return known
 
-    def new_edges(self, pairs: Log) -> Events:
+    def new_edges(self, pairs: Log) -> Interactions:
         """The pairs that the training events lack, among their users and items.
 
         A file that repeats most of the training events is the log with edges added. The held-out events
@@ -95,9 +95,9 @@ class Dataset:
             seen = (self.events.matrix + self.dropped)[: train.n_users, : train.n_items]
         edges = (given > seen).tocoo()
         trained = train.popularity[edges.col] > 0
-        return Events.of_pairs(edges.row[trained], edges.col[trained], train.n_users, train.n_items)
+        return Interactions.of_pairs(edges.row[trained], edges.col[trained], train.n_users, train.n_items)
 
-    def targets(self, part: int) -> Events:
+    def targets(self, part: int) -> Interactions:
         if part == TEST and self.given_test is not None:
             return self.given_test
         return self.events.where(self.parts == part, *self.sizes[part])
@@ -198,7 +198,7 @@ def load_dataset(inputs: Inputs, seed: int) -> Dataset:
     order = np.argsort(users[rows], kind="stable")
     rows, parts = rows[order], parts[order]
     times = np.zeros(len(rows), np.int64) if log.times is None else log.times[rows]
-    events = Events(offsets(np.bincount(users[rows])), items[rows], log.ratings[rows], times, n_items[TEST])
+    events = Interactions(offsets(np.bincount(users[rows])), items[rows], log.ratings[rows], times, n_items[TEST])
     left_out = (users >= 0) & (items >= 0) & (items < events.n_items)
     left_out[rows] = False
 
@@ -207,7 +207,7 @@ def load_dataset(inputs: Inputs, seed: int) -> Dataset:
         test_users = user_ids.get_indexer(test.user_ids)[test.users]
         keep = (test_users >= 0) & ~(test.ratings < np.float32(threshold(test, settings)))
         test_items = item_ids.get_indexer(test.item_ids)[test.items]
-        given_test = Events.of_pairs(test_users[keep], test_items[keep], len(user_ids), len(item_ids))
+        given_test = Interactions.of_pairs(test_users[keep], test_items[keep], len(user_ids), len(item_ids))
     text = catalogue.reindex(item_ids, fill_value="")
     tags = _tags(inputs, user_ids, item_ids[: events.n_items])
     missing = int((catalogue.index.get_indexer(logged) < 0).sum())

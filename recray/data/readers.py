@@ -58,6 +58,11 @@ class Log:
     times: np.ndarray | None
     without_id: int = 0
     columns: dict[str, str] = field(default_factory=dict)
+    types: np.ndarray | None = None  # int8, indexing `type_names`
+    type_names: list[str] = field(default_factory=list)
+    weights: np.ndarray | None = None  # float32: the weight of each row's type, at most 1
+    quantities: np.ndarray | None = None  # float32
+    baskets: np.ndarray | None = None  # int32
 
 
 def _check_order(table: Table, roles: Mapping[str, int], columns: Mapping[str, Column]) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recray.base.seeds import rng_for
-from recray.data.events import offsets
+from recray.data.interactions import offsets
 
 GENRES = {
     "Mystery": "Detective Alibi Murder Clue Inspector Witness",

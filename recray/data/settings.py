@@ -60,7 +60,9 @@ class DataSettings(Settings):
     min_rating: float | None = None
     min_user_events: int = Field(1, ge=1)
     min_item_events: int = Field(1, ge=1)
-    repeats: Literal["merge", "keep"] = "merge"
+    repeats: Literal["auto", "merge", "keep"] = "merge"
+    split: Literal["auto", "time", "last"] = "last"
+    horizon: str | None = None
     test_from: Annotated[str | None, BeforeValidator(lambda value: value if value is None else str(value))] = None
     valid_from: Annotated[str | None, BeforeValidator(lambda value: value if value is None else str(value))] = None
     synthetic: bool = False

@@ -1,1 +1,1 @@
-"""Metrics, significance and the reports."""
+"""Protocols, metrics and significance."""

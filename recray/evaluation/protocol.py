@@ -7,10 +7,10 @@ from scipy import sparse
 
 from recray.base.codec import record
 from recray.base.seeds import rng_for, sample
-from recray.data.events import Events, Queries, incidence, long_tail
+from recray.data.interactions import Interactions, Queries, incidence, long_tail
 from recray.evaluation import metrics
 from recray.evaluation.settings import EvaluationSettings
-from recray.ranking.scorer import Ranked, Rules, Scorer
+from recray.models.scorer import Ranked, Rules, Scorer
 
 DEPTH = 20
 
@@ -28,7 +28,7 @@ def draw_negatives(queries: Queries, taken: np.ndarray, pool: np.ndarray, count:
 
 
 @record
-class Exam:
+class Holdout:
     users: np.ndarray
     wanted: sparse.csr_array  # one row for each of `users`
     first: np.ndarray  # each user's earliest held-out item
@@ -36,11 +36,11 @@ class Exam:
     tail: np.ndarray
     repeats: bool
 
-    def __getitem__(self, rows: slice | np.ndarray) -> Exam:
+    def __getitem__(self, rows: slice | np.ndarray) -> Holdout:
         negatives = None if self.negatives is None else self.negatives[rows]
-        return Exam(self.users[rows], self.wanted[rows], self.first[rows], negatives, self.tail, self.repeats)
+        return Holdout(self.users[rows], self.wanted[rows], self.first[rows], negatives, self.tail, self.repeats)
 
-    def lists(self, scorer: Scorer, history: Events, depth: int = DEPTH) -> Ranked:
+    def lists(self, scorer: Scorer, history: Interactions, depth: int = DEPTH) -> Ranked:
         queries = history.queries(self.users)
         if self.negatives is None:
             return scorer.top(queries, depth, Rules.unseen(queries, self.repeats))
@@ -51,12 +51,14 @@ class Exam:
         scores = scorer.score(queries, items)
         return Ranked.best(items, np.maximum(scores, np.finfo(np.float32).min / 2**70), items.shape[1])
 
-    def marks(self, items: np.ndarray) -> dict[str, np.ndarray]:
+    def measure(self, items: np.ndarray) -> dict[str, np.ndarray]:
         measure = metrics.full_ranking if self.negatives is None else metrics.sampled_ranking
         return measure(items, self.wanted, self.tail)
 
 
-def set_exam(history: Events, targets: Events, settings: EvaluationSettings, repeats: bool, seed: int) -> Exam:
+def make_holdout(
+    history: Interactions, targets: Interactions, settings: EvaluationSettings, repeats: bool, seed: int
+) -> Holdout:
     popularity = np.pad(
         np.bincount(history.matrix.indices, minlength=history.n_items), (0, targets.n_items - history.n_items)
     )
@@ -69,12 +71,12 @@ def set_exam(history: Events, targets: Events, settings: EvaluationSettings, rep
     if settings.protocol == "sampled":
         wanted = incidence(np.arange(len(users)), first, wanted.shape)
         negatives = draw_negatives(history.queries(users), first, np.flatnonzero(popularity), settings.negatives, seed)
-    return Exam(users, wanted, first, negatives, long_tail(popularity), repeats)
+    return Holdout(users, wanted, first, negatives, long_tail(popularity), repeats)
 
 
 @record
-class Marks:
-    """One system's result in one exam."""
+class Evaluation:
+    """One system's result in one holdout."""
 
     values: dict[str, np.ndarray]  # for each user
     items: np.ndarray  # each user's first ten

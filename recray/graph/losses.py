@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.parallel import blocks
-from recray.graph.row_pairs import pair_dots, pair_sums
+from recray.kernels.row_pairs import pair_dots, pair_sums
 
 GPU_TILE_CELLS = 2**26
 TILE_CELLS = 2**21  # logits held at a time on a CPU, so that they stay in its cache

@@ -12,12 +12,12 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from recray.data.events import Events, incidence
-from recray.graph.kernel import Graph, bipartite
+from recray.data.interactions import Interactions, incidence
 from recray.graph.losses import Shard, bpr, info_nce
+from recray.graph.propagation import Graph, bipartite
 from recray.graph.sampling import Batch, Sampler
 from recray.graph.settings import ModelSettings
-from recray.ranking.scorer import Embeddings, Scorer
+from recray.models.scorer import Embeddings, Scorer
 
 MIN_BATCH, STEPS_PER_EPOCH = 256, 16
 MIN_SMOOTHED_BATCH = 32  # a smoothed start goes with a low learning rate, which needs every step on a tiny log too
@@ -28,8 +28,8 @@ START_LENGTH = 0.2  # of smoothed starting vectors, as a root mean square
 class FitData:
     """One window of events. Models hold only the items that have events in it, renumbered from 0."""
 
-    events: Events
-    edges: Events | None = None
+    events: Interactions
+    edges: Interactions | None = None
     extras: dict[str, Any] = field(default_factory=dict)  # what the model's `needs` names
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     kernel: str = "auto"
@@ -43,7 +43,7 @@ class FitData:
         """Each item's number in the model, or -1."""
         return np.where(self.events.popularity > 0, np.cumsum(self.events.popularity > 0) - 1, -1)
 
-    def pairs(self, events: Events) -> sparse.csr_array:
+    def pairs(self, events: Interactions) -> sparse.csr_array:
         shape = self.events.n_users, len(self.items)
         users, items = events.users, np.append(self.local, -1)[np.minimum(events.items, len(self.local))]
         keep = (users < shape[0]) & (items >= 0)

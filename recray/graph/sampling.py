@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from recray.data.events import row_ids
+from recray.data.interactions import row_ids
 from recray.graph.losses import Shard
 
 REDRAWS = 20  # bounds the search for a user who has seen nearly everything

@@ -77,11 +77,12 @@ class Choice:
             pass
         return size / BYTES_PER_TOKEN + CHAT_TOKENS <= room
 
-    def open(self, hosted: Endpoint | None = None) -> Engine:
+    def open(self, hosted: Endpoint | None = None, device: str = "cpu") -> Engine:
+        """`device` is for the embedded engine. It may be a GPU only if the caller has booked one."""
         if self.engine == "embedded":
             from recray.llm.embedded import EmbeddedEngine
 
-            return EmbeddedEngine(self.model)
+            return EmbeddedEngine(self.model, device)
         return ServerEngine(hosted or endpoint_of(self.settings), self.model, self.vllm)
 
     def tokens_per_second(self, hardware: Hardware) -> float:

@@ -17,8 +17,7 @@ import torch
 from recray.base.errors import InputError
 from recray.llm import hub
 from recray.llm.engine import Deliver
-from recray.ranking.scorer import device
-from recray.voting.messages import LETTERS, MARKER, REASON_LENGTH, Failure, Reply, Request
+from recray.llm.messages import LETTERS, MARKER, REASON_LENGTH, Failure, Reply, Request
 
 SHARED = -1
 PACK = 512  # tokens of a prefill pass on a CPU: beyond that, attention over masked pairs costs more than batching saves
@@ -75,12 +74,12 @@ class _Writer:
 
 
 class EmbeddedEngine:
-    concurrency = 1  # one errand at a time keeps its prefix in the cache
+    concurrency = 1  # one group at a time keeps its prefix in the cache
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, device: str = "cpu") -> None:
         import transformers
 
-        self.name, self.tokeniser, self.device = model, _tokeniser(model), device()
+        self.name, self.tokeniser, self.device = model, _tokeniser(model), torch.device(device)
         dtype = torch.float32 if self.device.type == "cpu" else "auto"
         self.model = _load("AutoModelForCausalLM", model, dtype=dtype).to(self.device).eval()
         self.letters = [self._encode(letter)[-1] for letter in LETTERS]

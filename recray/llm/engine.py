@@ -1,4 +1,4 @@
-"""The engine protocol, and the loop that sees errands through on any engine."""
+"""The engine protocol, and the loop that sees groups through on any engine."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from recray.base.errors import RecrayError
-from recray.voting.messages import Answers, Errand, Failure, Reply, Request, unanswered
+from recray.llm.messages import Answers, Failure, Reply, Request, RequestGroup, unanswered
 
 Deliver = Callable[[Request, Reply | Failure], Awaitable[None]]
 
@@ -18,7 +18,7 @@ class Unreachable(RecrayError):
 
 
 class Engine(Protocol):
-    concurrency: int  # errands that it can work on at once
+    concurrency: int  # groups that it can work on at once
 
     async def ask(self, name: str, requests: list[Request], deliver: Deliver) -> None:
         """Delivers one answer to each request, as soon as it has it. Requests of one name share a prefix."""
@@ -31,9 +31,12 @@ class Runner:
         self._clock: float | None = None
 
     async def run(
-        self, errands: Sequence[Errand], answers: Answers, keep: Callable[[str, Reply], Awaitable[None]] | None = None
+        self,
+        groups: Sequence[RequestGroup],
+        answers: Answers,
+        keep: Callable[[str, Reply], Awaitable[None]] | None = None,
     ) -> None:
-        """Adds to `answers` until no errand needs more. `keep` sees each reply before the next is asked for."""
+        """Adds to `answers` until no group needs more. `keep` sees each reply before the next is asked for."""
         self._clock = self._clock or time.perf_counter()
 
         async def deliver(request: Request, answer: Reply | Failure) -> None:
@@ -45,12 +48,12 @@ class Runner:
                     await keep(request.key, answer)
             answers[request.key] = answer
 
-        async def see_through(errand: Errand) -> None:
+        async def see_through(group: RequestGroup) -> None:
             async with self._slots:
-                while requests := unanswered(errand, answers):
-                    await self.engine.ask(errand.name, requests, deliver)
+                while requests := unanswered(group, answers):
+                    await self.engine.ask(group.name, requests, deliver)
 
-        for outcome in await asyncio.gather(*map(see_through, errands), return_exceptions=True):
+        for outcome in await asyncio.gather(*map(see_through, groups), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
 

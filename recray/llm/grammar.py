@@ -3,7 +3,7 @@
 from functools import cache
 from itertools import combinations
 
-from recray.voting.messages import LETTERS, MARKER, REASON_LENGTH
+from recray.llm.messages import LETTERS, MARKER, REASON_LENGTH
 
 MAX_EXACT = 10  # a grammar without repeats needs a rule for each subset of the letters
 

@@ -20,7 +20,7 @@ from pyarrow import parquet
 from recray.base.codec import FORMAT
 from recray.base.files import Location
 from recray.base.seeds import digest
-from recray.voting.messages import Reply
+from recray.llm.messages import Reply
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from recray.base.errors import InputError
 from recray.base.seeds import seed_for
 from recray.llm.engine import Deliver, Unreachable
 from recray.llm.grammar import ballot_grammar
+from recray.llm.messages import LETTERS, Failure, Reply, Request
 from recray.llm.settings import LlmSettings
-from recray.voting.messages import LETTERS, Failure, Reply, Request
 
 TOP_LOGPROBS = 20  # the most that the API allows
 MAX_PAUSE = 60

@@ -9,13 +9,13 @@ import numpy as np
 from recray.base.console import say
 from recray.cluster import resources
 from recray.data.dataset import TEST, TRAIN, VALID
-from recray.evaluation.wording import data_lines, duration
 from recray.graph.models import model_class
 from recray.graph.settings import OWN_DEFAULTS
 from recray.llm.choice import CHAT_TOKENS
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.pipeline.profiles import TEXT_NEEDS
+from recray.report.wording import data_lines, duration
 from recray.voting.ballots import FORMS
 from recray.voting.shortlists import sparse_users, vote_question
 
@@ -60,7 +60,7 @@ def _stages(job: Job, llm: Llm) -> dict[str, dict[str, float]]:
     if wants_edges(job) and job.ready_edges is None:
         stages["votes"] = stage(len(users), settings.votes, shared, line * settings.candidates, ballot)
     if (rerank := config.rerank).alpha != 0:
-        count = sum(min(rerank.users, len(job.exam(part).get().users)) for part in (VALID, TEST)) * (
+        count = sum(min(rerank.users, len(job.holdout(part).get().users)) for part in (VALID, TEST)) * (
             1 + len(rerank.compare)
         )
         own = line * (rerank.top + rerank.history) + 8 * rerank.top + 150
@@ -109,7 +109,7 @@ def survey(job: Job, llm: Llm) -> dict[str, Any]:
     summary = job.data.get().summary
     lines = data_lines(summary)
     for part in (VALID, TEST):
-        job.exam(part)
+        job.holdout(part)
     if job.ready_edges is not None:
         used = "" if wants_edges(job) else ", but only votegcl uses them"
         lines.append(f"Ready-made edges: {len(job.ready_edges.get()):,}{used}.")

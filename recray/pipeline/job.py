@@ -17,10 +17,10 @@ from recray.base.seeds import sample
 from recray.cluster.session import Cluster
 from recray.config import Config
 from recray.data.dataset import TEST, TRAIN, VALID, Dataset, load_dataset
-from recray.data.events import Events
+from recray.data.interactions import Interactions
 from recray.data.readers import read_log
 from recray.data.window import Window
-from recray.evaluation.protocol import Exam, set_exam
+from recray.evaluation.protocol import Holdout, make_holdout
 from recray.pipeline.inputs import JobInputs
 from recray.ranking.ranker import target_flags
 from recray.store import Ref, Store
@@ -52,7 +52,7 @@ class Job:
     config: Config
     store: Store
     data: Ref[Dataset]
-    ready_edges: Ref[Events] | None
+    ready_edges: Ref[Interactions] | None
     templates: dict[str, str]
     cluster: Cluster | None  # None inside a trial
     clock: Clock = field(default_factory=Clock)
@@ -124,7 +124,7 @@ class Job:
 
         return self.once(("window", part), cut)
 
-    def events(self, part: int) -> Ref[Events]:
+    def events(self, part: int) -> Ref[Interactions]:
         return self.once(("events", part), lambda: self.store.put("events", self.window(part).events))
 
     def texts(self, part: int) -> list[object]:
@@ -133,10 +133,10 @@ class Job:
         texts = [window.user_ids, window.item_ids, window.titles, window.categories, window.tag_items, window.tag_words]
         return [self.events(part), self.once(("texts", part), lambda: self.store.digest(texts))]
 
-    def stop_on(self, part: int) -> Ref[Events]:
+    def stop_on(self, part: int) -> Ref[Interactions]:
         """The events by which a fit chooses its epoch."""
 
-        def targets() -> Events:
+        def targets() -> Interactions:
             if part == RANKER:
                 return self.window(TRAIN).events.where(self.ranker_targets)
             events, held = self.window(TRAIN).events, self.data.get().targets(VALID)
@@ -145,19 +145,19 @@ class Job:
 
         return self.once(("stop", part), lambda: self.store.put("events", targets()))
 
-    def exam(self, part: int) -> Ref[Exam]:
-        def make() -> Ref[Exam]:
+    def holdout(self, part: int) -> Ref[Holdout]:
+        def make() -> Ref[Holdout]:
             config, data = self.config, self.data.get()
-            exam = set_exam(
+            holdout = make_holdout(
                 self.window(part - 1).events, data.targets(part), config.evaluation, self.repeats, config.seed
             )
-            if not len(exam.users):
+            if not len(holdout.users):
                 raise InputError(
                     f"There is nothing to {'validate' if part == VALID else 'test'} on: no user has a held-out "
                     f"event whose item occurs earlier in the log. Of {data.summary['users']:,} users, "
                     f"{data.summary['users_too_short_to_split']:,} are too short to split. "
                     "Check data.columns and the split."
                 )
-            return self.store.put("exam", exam)
+            return self.store.put("exam", holdout)
 
         return self.once(("exam", part), make)

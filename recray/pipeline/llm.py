@@ -13,12 +13,12 @@ from recray.cluster import data, resources
 from recray.cluster.replicas import Replicas
 from recray.llm.choice import BYTES_PER_TOKEN, CHAT_TOKENS, Choice, endpoint_of, pick
 from recray.llm.engine import Unreachable, judge
+from recray.llm.messages import Answers, Failure, Request, RequestGroup, unanswered
 from recray.llm.replica import require_vllm
 from recray.llm.replies import ReplyStore
 from recray.pipeline.job import Job
 from recray.voting import tally
 from recray.voting.ballots import kind
-from recray.voting.messages import Answers, Errand, Failure, Request, unanswered
 from recray.voting.poll import Poll, debiased, pilot
 from recray.voting.prompts import Prompter
 
@@ -67,11 +67,11 @@ class Llm:
 
     def _served(self) -> Choice:
         """A server that is down is no fault as long as the store has every reply."""
-        slot = self.job.store.slot("server", self.settings.url, self.settings.model)
+        entry = self.job.store.entry("server", self.settings.url, self.settings.model)
         try:
-            facts = slot.save(endpoint_of(self.settings).describe(), replace=True).get()
+            facts = entry.save(endpoint_of(self.settings).describe(), replace=True).get()
         except Unreachable as error:
-            if (known := slot.find()) is None:
+            if (known := entry.find()) is None:
                 raise InputError(str(error)) from None
             facts = known.get()
         return Choice.served(self.settings, **facts)
@@ -85,39 +85,39 @@ class Llm:
     def prompter(self, template: str) -> Prompter:
         return Prompter(self.job.templates[template], self.settings.domain, self.chosen.fits)
 
-    def afford(self, errands: Sequence[Errand], share: float = 1) -> int:
-        """How many of the errands fit in a share of what is left of the budget, which they are booked against.
+    def afford(self, groups: Sequence[RequestGroup], share: float = 1) -> int:
+        """How many of the groups fit in a share of what is left of the budget, which they are booked against.
 
         Each counts at its most, stored or not, so that a second run picks the same ones.
         """
         limits = {"requests": self.settings.max_requests, "tokens": self.settings.max_tokens}
         left = {name: (limit - self.booked[name]) * share for name, limit in limits.items() if limit is not None}
         spent: Counter[str] = Counter()
-        count = len(errands)
-        for at, errand in enumerate(errands if left else ()):
-            price = Counter(requests=len(errand.requests), tokens=sum(map(most_tokens, errand.requests)))
+        count = len(groups)
+        for at, group in enumerate(groups if left else ()):
+            price = Counter(requests=len(group.requests), tokens=sum(map(most_tokens, group.requests)))
             if any(spent[name] + price[name] > room for name, room in left.items()):
-                say(f"The LLM budget covers {at:,} of {len(errands):,} prompts of this stage.")
+                say(f"The LLM budget covers {at:,} of {len(groups):,} prompts of this stage.")
                 count = at
                 break
             spent += price
         self.booked += spent
         return count
 
-    def ask(self, errands: Sequence[Errand], label: str) -> Answers:
+    def ask(self, groups: Sequence[RequestGroup], label: str) -> Answers:
         replies = ReplyStore.of(self.job.store.root, self.chosen.model)
-        requests = {request.key: request for errand in errands for request in errand.requests}
+        requests = {request.key: request for group in groups for request in group.requests}
         answers: Answers = dict(replies.find(requests.keys()))
         stored = set(answers)
         for tries_left in reversed(range(HOSTED_TRIES)):
             try:
-                self._fan_out([e for e in errands if unanswered(e, answers)], answers, requests, replies, label)
+                self._fan_out([e for e in groups if unanswered(e, answers)], answers, requests, replies, label)
                 break
             except Unreachable:
                 if not (self._replicas and tries_left):
                     raise
                 answers |= replies.find(requests.keys())
-        used = {request.key for errand in errands for request in errand.needed(answers)}
+        used = {request.key for group in groups for request in group.needed(answers)}
         kinds = {key: kind(requests[key], answers[key]) for key in used}
         self.cached += len((used & stored) - self._seen)
         self.requests += len(answers) - len(stored)
@@ -128,9 +128,14 @@ class Llm:
         return answers
 
     def _fan_out(
-        self, errands: list[Errand], answers: Answers, requests: dict[str, Request], replies: ReplyStore, label: str
+        self,
+        groups: list[RequestGroup],
+        answers: Answers,
+        requests: dict[str, Request],
+        replies: ReplyStore,
+        label: str,
     ) -> None:
-        if not errands:
+        if not groups:
             return
         choice, cluster = self.chosen, self.job.cluster
         if cluster is None:
@@ -142,8 +147,8 @@ class Llm:
             self._replicas = self._replicas or Replicas(cluster, choice)
             endpoint = self._replicas.endpoint()
         done, kinds = 0, Counter[str]()
-        with progress(label, len(errands)) as update:
-            for count, new in data.ask(cluster, choice, endpoint, replies, errands, dict(answers)):
+        with progress(label, len(groups)) as update:
+            for count, new in data.ask(cluster, choice, endpoint, replies, groups, dict(answers)):
                 answers |= new
                 kinds.update(kind(requests[key], answer) for key, answer in new.items())
                 update(done := done + count)

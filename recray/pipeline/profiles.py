@@ -12,12 +12,12 @@ from recray.graph.models import model_class
 from recray.graph.models.profiled import Profiles
 from recray.graph.settings import ModelSettings
 from recray.llm import hub
+from recray.llm.messages import Batch, Reply, Request
+from recray.models.item_item import fit_item_item
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
-from recray.ranking.item_item import fit_item_item
 from recray.store import Ref
 from recray.voting import diagnostics
-from recray.voting.messages import Batch, Reply, Request
 from recray.voting.poll import Poll
 from recray.voting.prompts import describe
 from recray.voting.shortlists import history_lines, make_shortlists, sparse_users, vote_question

@@ -11,11 +11,11 @@ from recray.base.seeds import seed_for
 from recray.cluster.data import spread
 from recray.data.dataset import TRAIN
 from recray.evaluation.protocol import draw_negatives
+from recray.models.index import indexed
+from recray.models.item_item import Ease, Neighbours, fit_item_item
 from recray.pipeline.fits import Fit
 from recray.pipeline.job import RANKER, Job
 from recray.ranking.candidates import Candidates
-from recray.ranking.index import indexed
-from recray.ranking.item_item import Ease, Neighbours, fit_item_item
 from recray.ranking.ranker import Ranker, examples, feature_groups, recipe, trajectories
 from recray.ranking.reward import Examples, Reward, fit_reward
 from recray.ranking.signals import Signals, fit_signals
@@ -49,17 +49,17 @@ class RankerSystem:
     def key(self, part: int) -> object:
         job = self.job
         config = job.config
-        windows = [[job.texts(p), [fit.slot for fit in self.fits(p)]] for p in range(RANKER, part + 1)]
-        exams = [job.exam(p) for p in range(TRAIN + 1, max(part, TRAIN + 1) + 1)]
-        return self.name, config.ranker.model_dump(exclude={"name"}), config.seed, config.evaluation, windows, exams
+        windows = [[job.texts(p), [fit.entry for fit in self.fits(p)]] for p in range(RANKER, part + 1)]
+        holdouts = [job.holdout(p) for p in range(TRAIN + 1, max(part, TRAIN + 1) + 1)]
+        return self.name, config.ranker.model_dump(exclude={"name"}), config.seed, config.evaluation, windows, holdouts
 
     def needs(self, part: int) -> list[Fit]:
         return [fit for earlier in range(RANKER, part + 1) for fit in self.fits(earlier)]
 
     def _candidates(self, part: int) -> Candidates:
-        job, slots = self.job, [fit.slot for fit in self.fits(part)]
+        job, slots = self.job, [fit.entry for fit in self.fits(part)]
         members = job.latest(
-            "members", slots, lambda: [indexed(slot.require().get().scorer, job.config.seed) for slot in slots]
+            "members", slots, lambda: [indexed(entry.require().get().scorer, job.config.seed) for entry in slots]
         )
         return Candidates(signals(job, part).get(), members, job.repeats)
 
@@ -77,8 +77,12 @@ class RankerSystem:
                     queries, taken = queries[np.isin(taken, pool)], taken[np.isin(taken, pool)]
                     negatives = draw_negatives(queries, taken, pool, config.evaluation.negatives, config.seed)
             else:
-                exam = job.exam(part + 1).get()
-                queries, taken, negatives = job.window(part).events.queries(exam.users), exam.first, exam.negatives
+                holdout = job.holdout(part + 1).get()
+                queries, taken, negatives = (
+                    job.window(part).events.queries(holdout.users),
+                    holdout.first,
+                    holdout.negatives,
+                )
             candidates = self._candidates(part)
 
             def work(rows: slice) -> Examples:

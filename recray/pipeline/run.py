@@ -18,11 +18,11 @@ from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.cluster.session import Cluster
 from recray.config import HEADER, Config
-from recray.evaluation.report import render_run
 from recray.llm.choice import endpoint_of
 from recray.llm.engine import Unreachable
 from recray.pipeline.inputs import JobInputs
-from recray.store import Slot, Store
+from recray.report.pages import render_run
+from recray.store import Entry, Store
 
 
 @record
@@ -60,7 +60,7 @@ def _key(inputs: JobInputs) -> object:
     return config.model_dump(mode="json", exclude=left_out), given, inputs.digests, inputs.templates, served
 
 
-def _compute(inputs: JobInputs, cluster: Cluster, slot: Slot, model: Slot) -> Outcome:
+def _compute(inputs: JobInputs, cluster: Cluster, entry: Entry, model: Entry) -> Outcome:
     from recray.pipeline.job import Job
     from recray.pipeline.llm import Llm
     from recray.pipeline.stages import run_stages
@@ -78,16 +78,16 @@ def _compute(inputs: JobInputs, cluster: Cluster, slot: Slot, model: Slot) -> Ou
     widths = {"model.dim": job.config.model.dim, "retriever.dim": job.config.retriever.dim}
     outcome = Outcome(metrics | {"seconds": dict(job.clock.seconds)}, widths, test_users, test_ndcg)
     if llm.complete:
-        slot.save(outcome, replace=True)
+        entry.save(outcome, replace=True)
     return outcome
 
 
 def run(config: Config, cluster: Cluster | None = None) -> Outcome:
     start, inputs, out = time.perf_counter(), JobInputs.of(config), Location.of(config.out)
     claim(out)
-    slot = Store(config.store_folder).slot("run", _key(inputs))
-    model = Slot(slot.folder / "model")
-    if (found := slot.find()) and model.find():
+    entry = Store(config.store_folder).entry("run", _key(inputs))
+    model = Entry(entry.folder / "model")
+    if (found := entry.find()) and model.find():
         say("Every stage is stored: nothing to train or ask.")
         stored: Outcome = found.get()
         llm = stored.metrics["llm"]
@@ -98,9 +98,9 @@ def run(config: Config, cluster: Cluster | None = None) -> Outcome:
         outcome, seconds = replace(stored, metrics=stored.metrics | fresh), stored.metrics["seconds"]
     else:
         with contextlib.nullcontext(cluster) if cluster else Cluster(config.store_folder) as session:
-            outcome = _compute(inputs, session, slot, model)
+            outcome = _compute(inputs, session, entry, model)
         seconds = outcome.metrics["seconds"]
-    made, published = model.require(), Slot(out / "model")
+    made, published = model.require(), Entry(out / "model")
     if not (there := published.find()) or there.digest != made.digest:
         published.write(made.file.read(), None, replace=True)
     (out / "config.yaml").write(settings_text(config.changed(outcome.widths)))

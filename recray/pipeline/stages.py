@@ -8,21 +8,21 @@ import numpy as np
 
 from recray.base.console import say
 from recray.data.dataset import TEST, TRAIN, VALID
-from recray.data.events import Events
+from recray.data.interactions import Interactions
+from recray.models.scorer import VectorScorer
 from recray.pipeline import estimate, fits, rerank, summary, votes
 from recray.pipeline.job import Job
 from recray.pipeline.llm import Llm
 from recray.pipeline.ranking import signals
 from recray.pipeline.systems import System, make_systems, marks
 from recray.ranking.knowledge import build_knowledge
-from recray.ranking.scorer import VectorScorer
 from recray.serving.saved import SavedModel, SavedRerank
 from recray.store import Ref
 
 
 def added_edges(
     job: Job, llm: Llm, gathered: votes.Gathered | None = None
-) -> tuple[Ref[Events] | None, dict[str, Any] | None]:
+) -> tuple[Ref[Interactions] | None, dict[str, Any] | None]:
     """The edges, and the votes' report if they were voted."""
     if not estimate.wants_edges(job):
         return None, None
@@ -59,7 +59,7 @@ def _reranks(job: Job, llm: Llm, system: System) -> tuple[list[dict[str, Any]], 
 
 
 def _saved(
-    job: Job, systems: dict[str, System], selected: str, edges: Ref[Events] | None, reranking: SavedRerank | None
+    job: Job, systems: dict[str, System], selected: str, edges: Ref[Interactions] | None, reranking: SavedRerank | None
 ) -> SavedModel:
     config, data, part = job.config, job.data.get(), job.fit_for(TEST)
     window, scorer = job.window(TEST), systems[selected].scorer(part)
@@ -116,5 +116,5 @@ def run_stages(job: Job, llm: Llm) -> tuple[dict[str, Any], np.ndarray, dict[str
         "training": {name: found[0].record.require().get() for name, found in trained.items() if len(found) == 1},
         "llm": summary.llm_totals(job, llm),
     }
-    users = job.data.get().user_ids[job.exam(TEST).get().users]
+    users = job.data.get().user_ids[job.holdout(TEST).get().users]
     return metrics, users, {name: found.values["ndcg@10"] for name, found in test.items()}, saved

@@ -8,17 +8,17 @@ from typing import Any, Protocol
 from recray.cluster.data import spread
 from recray.config import CONTROLS, SIMPLE
 from recray.data.dataset import TRAIN
-from recray.data.events import Events
-from recray.evaluation.protocol import DEPTH, Exam, Marks
+from recray.data.interactions import Interactions
+from recray.evaluation.protocol import DEPTH, Evaluation, Holdout
 from recray.graph.settings import ModelSettings
+from recray.models.item_item import RECENCY
+from recray.models.popularity import Popularity, Random
+from recray.models.scorer import Ranked, Scorer
 from recray.pipeline import fits, votes
 from recray.pipeline.job import RANKER, Job
 from recray.pipeline.llm import Llm
 from recray.pipeline.profiles import extras_for
 from recray.pipeline.ranking import RankerSystem, item_item
-from recray.ranking.baselines import Popularity, Random
-from recray.ranking.item_item import RECENCY
-from recray.ranking.scorer import Ranked, Scorer
 from recray.ranking.settings import RANKERS
 from recray.store import Ref
 
@@ -58,7 +58,7 @@ class TrainedSystem:
     job: Job
     name: str
     settings: ModelSettings
-    edges: Ref[Events] | None
+    edges: Ref[Interactions] | None
     extras: dict[str, Ref[Any]]
 
     def fit(self, part: int) -> fits.Fit:
@@ -71,18 +71,18 @@ class TrainedSystem:
         return [self.fit(part)]
 
     def key(self, part: int) -> object:
-        return self.fit(part).slot
+        return self.fit(part).entry
 
     def scorer(self, part: int) -> Scorer:
-        scorer: Scorer = self.fit(part).slot.require().get().scorer
+        scorer: Scorer = self.fit(part).entry.require().get().scorer
         return scorer
 
 
-def make_systems(job: Job, llm: Llm, edges: Ref[Events] | None) -> dict[str, System]:
+def make_systems(job: Job, llm: Llm, edges: Ref[Interactions] | None) -> dict[str, System]:
     """The baselines, then the graph model, then the ranker."""
     config = job.config
 
-    def trained(name: str, settings: ModelSettings, edges: Ref[Events] | None = None) -> TrainedSystem:
+    def trained(name: str, settings: ModelSettings, edges: Ref[Interactions] | None = None) -> TrainedSystem:
         return TrainedSystem(job, name, settings, edges, extras_for(job, llm, settings))
 
     def graph_model(name: str) -> TrainedSystem:
@@ -111,18 +111,20 @@ def make_systems(job: Job, llm: Llm, edges: Ref[Events] | None) -> dict[str, Sys
     return systems
 
 
-def lists(job: Job, scorer: Scorer, exam: Exam, part: int, depth: int = DEPTH) -> Ranked:
+def lists(job: Job, scorer: Scorer, holdout: Holdout, part: int, depth: int = DEPTH) -> Ranked:
     history = job.window(part - 1).events
-    return Ranked.join(spread(job.cluster, lambda rows: exam[rows].lists(scorer, history, depth), len(exam.users)))
+    return Ranked.join(
+        spread(job.cluster, lambda rows: holdout[rows].lists(scorer, history, depth), len(holdout.users))
+    )
 
 
-def marks(job: Job, system: System, part: int) -> Marks:
+def marks(job: Job, system: System, part: int) -> Evaluation:
     """On the validation or test events, by the fit before them."""
-    exam, fit = job.exam(part), max(job.fit_for(part - 1), TRAIN)
+    holdout, fit = job.holdout(part), max(job.fit_for(part - 1), TRAIN)
 
-    def make() -> Marks:
-        items = lists(job, system.scorer(fit), exam.get(), part).items
-        return Marks(exam.get().marks(items), items[:, :10])
+    def make() -> Evaluation:
+        items = lists(job, system.scorer(fit), holdout.get(), part).items
+        return Evaluation(holdout.get().measure(items), items[:, :10])
 
     with job.clock("evaluate"):
-        return job.store.stage("marks", [system.key(fit), fit, exam, job.events(part - 1)], make).get()
+        return job.store.stage("marks", [system.key(fit), fit, holdout, job.events(part - 1)], make).get()

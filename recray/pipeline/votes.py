@@ -11,7 +11,7 @@ from recray.base.codec import record
 from recray.base.seeds import rng_for
 from recray.cluster.data import spread
 from recray.data.dataset import TRAIN
-from recray.data.events import Events
+from recray.data.interactions import Interactions
 from recray.evaluation.metrics import hits
 from recray.evaluation.protocol import draw_negatives
 from recray.evaluation.significance import paired
@@ -51,11 +51,11 @@ def shortlists(job: Job, llm: Llm, users: np.ndarray, size: int) -> Ref[Shortlis
     def make() -> Shortlists:
         llm.release()
         fits.run_fits(job, [fit], "retriever")
-        events, scorer = job.window(TRAIN).events, fit.slot.require().get().scorer
+        events, scorer = job.window(TRAIN).events, fit.entry.require().get().scorer
         parts = spread(job.cluster, lambda rows: make_shortlists(events, scorer, users[rows], size), len(users))
         return Shortlists(users, np.vstack([p.items for p in parts]), np.concatenate([p.neighbours for p in parts]))
 
-    return job.store.stage("shortlists", [fit.slot, job.store.digest(users), size], make)
+    return job.store.stage("shortlists", [fit.entry, job.store.digest(users), size], make)
 
 
 def questions(job: Job, llm: Llm, lists: Ref[Shortlists]) -> Ref[list[Question | None]]:
@@ -99,13 +99,13 @@ def gather(job: Job, llm: Llm, gathered: Gathered | None = None) -> Votes:
     return Votes(users, winners, report)
 
 
-def as_edges(job: Job, users: np.ndarray, items: np.ndarray) -> Ref[Events] | None:
+def as_edges(job: Job, users: np.ndarray, items: np.ndarray) -> Ref[Interactions] | None:
     rows, places = np.nonzero(items >= 0)
-    edges = Events.of_pairs(users[rows], items[rows, places], *job.data.get().sizes[TRAIN])
+    edges = Interactions.of_pairs(users[rows], items[rows, places], *job.data.get().sizes[TRAIN])
     return job.store.put("edges", edges) if len(edges) else None
 
 
-def control_edges(job: Job, llm: Llm, edges: Events, kind: str) -> Ref[Events] | None:
+def control_edges(job: Job, llm: Llm, edges: Interactions, kind: str) -> Ref[Interactions] | None:
     """As many edges for the same users: the retriever's first choices, or unseen items at random."""
     events, seed, settings = job.window(TRAIN).events, job.config.seed, job.config.augment
     users, most = np.flatnonzero(edges.lengths), int(edges.lengths.max())

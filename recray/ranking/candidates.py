@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from recray.base.codec import record
-from recray.data.events import Queries
-from recray.ranking.baselines import Popularity
+from recray.data.interactions import Queries
+from recray.models.index import Index
+from recray.models.nearest import unit
+from recray.models.popularity import Popularity
+from recray.models.products import to_csr, top_product
+from recray.models.scorer import Ranked, Rules, Scorer, VectorScorer
 from recray.ranking.context import FRESH, RECENT, Context
 from recray.ranking.features import Pairs
-from recray.ranking.index import Index
-from recray.ranking.kernels import to_csr, top_product
-from recray.ranking.nearest import unit
-from recray.ranking.scorer import Ranked, Rules, Scorer, VectorScorer
 from recray.ranking.signals import Signals
 
 # Item-item lanes: the matrix, the view of the history, and the lane's weight.
@@ -47,7 +47,7 @@ class Candidates:
         lanes += [(member.top(queries, size, rules), 1.0) for member in self.members]
         lanes.append((self._popular.top(queries, size, rules), POPULAR_WEIGHT))
         if self.repeats:
-            lanes.append((top_product(queries.faded(n_items, 0.998), signals.identity, size, rules), AGAIN_WEIGHT))
+            lanes.append((top_product(queries.decayed(n_items, 0.998), signals.identity, size, rules), AGAIN_WEIGHT))
         items = np.hstack([lane.items for lane, _ in lanes])
         points = np.hstack([weight / (RANK_OFFSET + np.arange(lane.items.shape[1])) for lane, weight in lanes])
         ballots: sparse.csr_array = to_csr(Ranked(items, np.broadcast_to(points, items.shape)), n_items)

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recray.data.events import Queries, offsets
-from recray.ranking.kernels import affinity
-from recray.ranking.nearest import nearest, unit
+from recray.data.interactions import Queries, offsets
+from recray.models.nearest import nearest, unit
+from recray.models.products import affinity
 from recray.ranking.signals import Signals
 
 HISTORY = 300  # the latest events that the features look at

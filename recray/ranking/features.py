@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from recray.models.nearest import unit
+from recray.models.products import count_until
+from recray.models.scorer import Scorer
 from recray.ranking.context import FRESH, LAST, LIKED, RECENT, SAME_SESSION, WHOLE, Context
-from recray.ranking.kernels import count_until
-from recray.ranking.nearest import unit
-from recray.ranking.scorer import Scorer
 
 TREND_SHARES = (0.003, 0.03)  # of the log's time span
 
@@ -131,7 +131,7 @@ def repeat(pairs: Pairs) -> Iterator[np.ndarray]:
     context = pairs.context
     yield np.sqrt(context.affinity(context.signals.identity, None, pairs.items))
     rows = np.repeat(np.arange(len(pairs.items)), pairs.items.shape[1])
-    counts = context.queries.faded(context.past.n_items)
+    counts = context.queries.decayed(context.past.n_items)
     counts.sum_duplicates()
     yield np.log1p(counts[rows, pairs.items.ravel()]).reshape(*pairs.items.shape, 1)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recray.ranking.scorer import Ranked
+from recray.models.scorer import Ranked
 
 ALPHAS = [step / 10 for step in range(11)]
 

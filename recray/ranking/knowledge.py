@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from recray.base.codec import record
-from recray.data.events import row_ids
+from recray.data.interactions import row_ids
 from recray.data.window import CATEGORY_SEPARATOR, Window
-from recray.ranking.item_item import neighbour_count
-from recray.ranking.kernels import to_csr, top_product
-from recray.ranking.scorer import Rules
+from recray.models.item_item import neighbour_count
+from recray.models.products import to_csr, top_product
+from recray.models.scorer import Rules
 
 TOP_TAGS = 5
 MIN_SHARED_CONCEPTS = 2

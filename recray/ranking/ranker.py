@@ -6,11 +6,11 @@ import numpy as np
 
 from recray.base.codec import record
 from recray.base.parallel import in_threads
-from recray.data.events import Events, Queries, long_tail
+from recray.data.interactions import Interactions, Queries, long_tail
+from recray.models.scorer import Ranked, Rules, Scorer
 from recray.ranking.candidates import Candidates
 from recray.ranking.features import features, retrieval_score
 from recray.ranking.reward import Examples, Recipe, Reward
-from recray.ranking.scorer import Ranked, Rules, Scorer
 from recray.ranking.settings import RankerSettings
 
 BLOCK = 128  # queries whose features are held at a time, by each thread
@@ -28,13 +28,13 @@ def recipe(name: str, settings: RankerSettings) -> Recipe:
     return Recipe(0 if linear else settings.hidden, settings.ensemble if name == "irl" else 1, name.startswith("irl"))
 
 
-def target_flags(events: Events, most: int) -> np.ndarray:
+def target_flags(events: Interactions, most: int) -> np.ndarray:
     """Each user's last few events: the ranker's targets, which its own window leaves out."""
     counts = np.clip((events.lengths * TARGET_SHARE).astype(int), 1, most) * (events.lengths > 1)
     return events.steps_back < np.repeat(counts, events.lengths)
 
 
-def trajectories(events: Events, flags: np.ndarray) -> tuple[Queries, np.ndarray]:
+def trajectories(events: Interactions, flags: np.ndarray) -> tuple[Queries, np.ndarray]:
     """For each flagged event, the history before it and the item taken."""
     places = np.flatnonzero(flags)
     users = events.users[places]

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from recray.base.codec import record
 from recray.base.seeds import sample
-from recray.data.events import Events, offsets
+from recray.data.interactions import Interactions, offsets
 from recray.data.window import Window
-from recray.ranking.item_item import Ease, Neighbours, neighbour_count, product
-from recray.ranking.kernels import cooccurrence
+from recray.models.item_item import Ease, Neighbours, neighbour_count, product
+from recray.models.nearest import unit
+from recray.models.products import cooccurrence
 from recray.ranking.knowledge import Knowledge, build_knowledge, similar_rows
-from recray.ranking.nearest import unit
 from recray.ranking.settings import SignalSettings
 
 PROFILE_WIDTH = 32  # the commonest categories, which enter the features one by one
@@ -23,7 +23,7 @@ YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)")
 
 @record
 class Signals:
-    events: Events
+    events: Interactions
     knowledge: Knowledge
     neighbours: dict[str, sparse.csr_array]  # items x items
     vectors: dict[str, np.ndarray]  # items x width, of unit length

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from recray.base.errors import InputError
 from recray.data.cleaning import clean
-from recray.data.events import Events, Queries, incidence, offsets
 from recray.data.formats import cell_text
+from recray.data.interactions import Interactions, Queries, incidence, offsets
 from recray.data.published import find
 from recray.data.readers import Log, read_ids, read_log
 from recray.data.settings import DataSettings, is_frame
@@ -69,7 +69,7 @@ def for_histories(saved: SavedModel, given: Any, user_index: pd.Index, item_inde
     # A history with no times is taken to be as recent as the log.
     times = np.full(len(rows), events.times.max()) if log.times is None else log.times[rows]
     indptr = offsets(np.bincount(log.users[rows], minlength=count))
-    past = Events(indptr, items[rows].astype(np.int32), log.ratings[rows], times, events.n_items)
+    past = Interactions(indptr, items[rows].astype(np.int32), log.ratings[rows], times, events.n_items)
     seen = incidence(log.users[items >= 0], items[items >= 0], (count, events.n_items))
     queries = Queries(past, np.full(count, -1), indptr[:-1], indptr[1:])
     return Asked(log.user_ids, queries, user_index.get_indexer(log.user_ids), seen)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from recray.data.events import Queries
-from recray.ranking.nearest import unit
+from recray.data.interactions import Queries
+from recray.models.nearest import unit
 from recray.serving.saved import SavedModel
 
 RECENT, FADE, MIN_TEXT = 20, 0.9, 0.2

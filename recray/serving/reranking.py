@@ -9,18 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from recray.data.events import Queries
+from recray.data.interactions import Queries
 from recray.llm.choice import Choice, endpoint_of
 from recray.llm.engine import Runner, judge
+from recray.llm.messages import Answers
 from recray.llm.replica import Replica
 from recray.llm.server import Endpoint
 from recray.llm.settings import LlmSettings
+from recray.models.scorer import Ranked
 from recray.ranking.candidates import Candidates
 from recray.ranking.fusion import fuse
-from recray.ranking.scorer import Ranked
 from recray.serving.saved import SavedModel
 from recray.voting.ballots import kind
-from recray.voting.messages import Answers
 from recray.voting.prompts import Prompter
 from recray.voting.rerank import Reranker
 from recray.voting.settings import RerankSettings

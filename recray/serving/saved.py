@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from recray.base.codec import record
-from recray.data.events import Events
+from recray.data.interactions import Interactions
 from recray.data.window import Window
-from recray.ranking.scorer import Scorer, VectorScorer
+from recray.models.scorer import Scorer, VectorScorer
 from recray.ranking.signals import Signals
 
 
@@ -29,7 +29,7 @@ class SavedModel:
     text: sparse.csr_array
     vectors: VectorScorer | None  # the run's graph model, whichever system is served
     signals: Signals | None
-    edges: Events | None
+    edges: Interactions | None
     rerank: SavedRerank | None
     reading: dict[str, Any]  # the data settings by which a history is read
     seed: int

@@ -20,7 +20,6 @@ from recray.cluster.session import Cluster
 from recray.cluster.tune import Search, run_trials
 from recray.config import Config
 from recray.data.dataset import VALID
-from recray.evaluation.report import render_study
 from recray.pipeline import estimate, rerank
 from recray.pipeline.inputs import JobInputs
 from recray.pipeline.job import Job
@@ -29,8 +28,9 @@ from recray.pipeline.profiles import extras_for
 from recray.pipeline.run import claim, run, settings_text
 from recray.pipeline.stages import added_edges
 from recray.pipeline.votes import Gathered
+from recray.report.pages import render_study
 from recray.serving.output import as_csv
-from recray.store import Slot
+from recray.store import Entry
 from recray.studies.settings import StudySettings
 from recray.studies.space import ALPHA, Space
 from recray.studies.trial import Trial
@@ -51,9 +51,9 @@ def _gather(job: Job, llm: Llm, space: Space) -> Gathered:
     return Gathered(job.config.augment.quantile, votes["users"] if votes else 0)
 
 
-def _search(job: Job, trial: Trial, folder: Location, slot: Slot, goals: dict[str, str]) -> list[Row]:
+def _search(job: Job, trial: Trial, folder: Location, entry: Entry, goals: dict[str, str]) -> list[Row]:
     """Each ended trial is stored at once. A killed study runs only the rest, and tries failed ones again."""
-    space, study, stored = trial.space, trial.space.study, slot.find()
+    space, study, stored = trial.space, trial.space.study, entry.find()
     rows: list[Row] = [row for row in (stored.get() if stored else []) if row["status"] != "failed"]
     grid = space.grid()
     points = grid and [point for point in grid if point not in [row["point"] for row in rows]]
@@ -71,7 +71,7 @@ def _search(job: Job, trial: Trial, folder: Location, slot: Slot, goals: dict[st
             rows.append(
                 {"point": point, "status": status, "error": error} | {k: result.get(k) for k in FIGURES if not error}
             )
-            slot.save(rows, replace=True)
+            entry.save(rows, replace=True)
             update(len(rows))
 
         assert job.cluster is not None
@@ -89,10 +89,10 @@ def _with_alphas(job: Job, llm: Llm, trial: Trial, rows: list[Row]) -> list[Row]
     for place, row in enumerate(finalists if max(alphas) > 0 and llm.choice else []):
         own, system, _ = trial.prepare(row["point"])
         if asked := rerank.ask(own, llm, system, job.config.rerank, VALID, 0.5 / (len(finalists) - place)):
-            base, chosen = asked.exam.marks(asked.base.items), rerank.choose_alpha(asked, alphas)
+            base, chosen = asked.holdout.measure(asked.base.items), rerank.choose_alpha(asked, alphas)
             row["eligible"] = chosen == 0
             for alpha in filter(None, alphas):
-                gains = {key: row[key] + float((asked.marks(alpha)[key] - base[key]).mean()) for key in FIGURES[:2]}
+                gains = {key: row[key] + float((asked.measure(alpha)[key] - base[key]).mean()) for key in FIGURES[:2]}
                 cost = {"llm_requests": row["llm_requests"] + asked.cost["replies"]}
                 found.append(row | gains | cost | {ALPHA: alpha, "eligible": alpha == chosen})
     llm.release()
@@ -150,10 +150,10 @@ def tune(config: Config, study: StudySettings) -> tuple[pd.DataFrame, Row]:
                 choice and choice.model,
                 study.model_dump(include={"search", "sampler", "second_objective", "grace"}),
             )
-            slot = job.store.slot(
+            entry = job.store.entry(
                 "study", key, shipped.config.model_dump(exclude={"out", "store", "train", "baselines"})
             )
-            rows = _search(job, trial, out / "tune", slot, goals)
+            rows = _search(job, trial, out / "tune", entry, goals)
             rows = [
                 row | {"trial": n, ALPHA: 0.0, "eligible": row["status"] == "finished"} for n, row in enumerate(rows)
             ]

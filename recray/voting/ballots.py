@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recray.voting.messages import LETTERS, MARKER, REASON_LENGTH, Failure, Reply, Request
+from recray.llm.messages import LETTERS, MARKER, REASON_LENGTH, Failure, Reply, Request
 
 # A strength for each letter, higher for better and minus infinity if it went unnamed; or the kind of fault.
 Reading = np.ndarray | str

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from recray.llm.messages import Answers, Reply, RequestGroup
 from recray.voting import tally
 from recray.voting.ballots import kind, read
-from recray.voting.messages import Answers, Errand, Reply
 from recray.voting.poll import Poll
 
 
-def cost(errands: Sequence[Errand], answers: Answers) -> dict[str, Any]:
+def cost(groups: Sequence[RequestGroup], answers: Answers) -> dict[str, Any]:
     """Of the replies that count, whether this run or an earlier one paid for them."""
-    requests = {request.key: request for errand in errands for request in errand.needed(answers)}
+    requests = {request.key: request for group in groups for request in group.needed(answers)}
     replies = [reply for key in requests if isinstance(reply := answers[key], Reply)]
     fields = ("prompt_tokens", "cached_tokens", "reply_tokens", "seconds")
     return {

@@ -10,9 +10,9 @@ import numpy as np
 
 from recray.base.codec import record
 from recray.base.seeds import seed_for
+from recray.llm.messages import LETTERS, Answers, Request
 from recray.voting import tally
 from recray.voting.ballots import FORMS, read
-from recray.voting.messages import LETTERS, Answers, Request
 
 PILOT_USERS = 32  # their first votes measure the model's liking for each letter
 MIN_PILOT_BALLOTS = 8

@@ -16,7 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.data.window import CATEGORY_SEPARATOR, Window
-from recray.voting.messages import MARKER
+from recray.llm.messages import MARKER
 from recray.voting.poll import Question
 
 Fits = Callable[[str, int], bool]  # whether a prompt leaves room for a reply of this many tokens

@@ -9,15 +9,15 @@ import numpy as np
 
 from recray.base.parallel import blocks
 from recray.base.seeds import mix, seed_for
-from recray.data.events import Queries
+from recray.data.interactions import Queries
 from recray.data.window import Window
+from recray.llm.messages import Answers
+from recray.models.scorer import Ranked
 from recray.ranking.candidates import Candidates
 from recray.ranking.context import WHOLE, Context
 from recray.ranking.fusion import standardised
 from recray.ranking.ranker import Ranker
-from recray.ranking.scorer import Ranked
 from recray.voting.ballots import FORMS
-from recray.voting.messages import Answers
 from recray.voting.poll import Poll, Question
 from recray.voting.prompts import Prompter, describe, plain
 from recray.voting.settings import RerankSettings

@@ -6,10 +6,10 @@ import numpy as np
 
 from recray.base.codec import record
 from recray.base.seeds import mix, seed_for
-from recray.data.events import Events
+from recray.data.interactions import Interactions
 from recray.data.window import Window
-from recray.ranking.nearest import nearest, unit
-from recray.ranking.scorer import Rules, Scorer, VectorScorer
+from recray.models.nearest import nearest, unit
+from recray.models.scorer import Rules, Scorer, VectorScorer
 from recray.voting.ballots import FORMS
 from recray.voting.poll import Question
 from recray.voting.prompts import Prompter, describe
@@ -26,14 +26,14 @@ class Shortlists:
     neighbours: np.ndarray  # the most similar other user, or -1
 
 
-def sparse_users(events: Events, quantile: float, seed: int) -> np.ndarray:
+def sparse_users(events: Interactions, quantile: float, seed: int) -> np.ndarray:
     """Users at or below the degree quantile, sparsest first, so that a wider quantile extends a narrower one."""
     degrees = np.diff(events.matrix.indptr)
     lots = mix(np.arange(len(degrees), dtype=np.uint64) + np.uint64(seed_for(seed, "voters")))
     return np.lexsort((lots, degrees))[: (degrees <= np.quantile(degrees, quantile)).sum()]
 
 
-def make_shortlists(events: Events, retriever: Scorer, users: np.ndarray, candidates: int) -> Shortlists:
+def make_shortlists(events: Interactions, retriever: Scorer, users: np.ndarray, candidates: int) -> Shortlists:
     queries, neighbours = events.queries(users), np.full(len(users), -1)
     pool = np.flatnonzero(events.lengths > EXAMPLE_PICKS)
     pool = pool[:: len(pool) // EXAMPLE_POOL + 1]
@@ -45,7 +45,7 @@ def make_shortlists(events: Events, retriever: Scorer, users: np.ndarray, candid
     return Shortlists(users, retriever.top(queries, candidates, Rules.unseen(queries)).items, neighbours)
 
 
-def history_lines(window: Window, events: Events, start: int, end: int, count: int, width: int) -> list[str]:
+def history_lines(window: Window, events: Interactions, start: int, end: int, count: int, width: int) -> list[str]:
     """The newest `count` of the events from `start` to `end`, oldest first."""
     return [
         describe(window, events.items[at], width)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recray.graph.kernel import Graph, bipartite
 from recray.graph.model import FitData, GraphModel
+from recray.graph.propagation import Graph, bipartite
 from recray.graph.sampling import Batch
 from recray.graph.settings import ModelSettings
 

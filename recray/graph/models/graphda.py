@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recray.data.events import incidence
-from recray.graph.kernel import Graph
+from recray.data.interactions import incidence
 from recray.graph.models.lightgcn import LightGCN
-from recray.ranking.nearest import nearest
+from recray.graph.propagation import Graph
+from recray.models.nearest import nearest
 
 LINKS = 5
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recray.graph.kernel import Graph
 from recray.graph.model import FitData
 from recray.graph.models.profiled import ProfiledModel, mlp
+from recray.graph.propagation import Graph
 from recray.graph.settings import ModelSettings
 
 SHARED_EXPERTS, OWN_EXPERTS, EXPERT_WIDTH = 2, 5, 32

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from recray.graph.kernel import Graph
 from recray.graph.model import GraphModel
+from recray.graph.propagation import Graph
 
 
 class LightGCN(GraphModel):

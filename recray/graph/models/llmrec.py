@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recray.graph.kernel import Graph
 from recray.graph.model import FitData
 from recray.graph.models.profiled import ProfiledModel
+from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
 from recray.graph.settings import ModelSettings
 

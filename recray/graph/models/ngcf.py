@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recray.graph.kernel import Graph
 from recray.graph.model import FitData, GraphModel
+from recray.graph.propagation import Graph
 from recray.graph.settings import ModelSettings
 
 

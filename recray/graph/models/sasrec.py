@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from recray.base.codec import record
 from recray.base.parallel import blocks
-from recray.data.events import Events, Queries
+from recray.data.interactions import Interactions, Queries
 from recray.graph.losses import Shard, full_softmax
 from recray.graph.model import STEPS_PER_EPOCH, FitData, Model
 from recray.graph.settings import ModelSettings
-from recray.ranking.scorer import Scorer, VectorScorer
+from recray.models.scorer import Scorer, VectorScorer
 
 GROUP = 32  # histories of like length that are padded together
 MAX_BATCH = 128
@@ -39,7 +39,7 @@ class Encoder(nn.Module):
         return states
 
 
-def padded(histories: Events) -> np.ndarray:
+def padded(histories: Interactions) -> np.ndarray:
     items = np.full((histories.n_users, max(int(histories.lengths.max(initial=0)), 1)), -1)
     items[np.arange(items.shape[1]) < histories.lengths[:, None]] = histories.items
     return items

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from recray.graph.kernel import Graph
 from recray.graph.losses import Shard
 from recray.graph.models.lightgcn import LightGCN
+from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recray.graph.kernel import Graph
 from recray.graph.losses import Shard
 from recray.graph.model import GraphModel
+from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
 
 NOISE_POOL = 4096

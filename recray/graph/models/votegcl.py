@@ -4,11 +4,11 @@ from functools import cached_property
 
 from torch import Tensor
 
-from recray.graph.kernel import Graph
 from recray.graph.model import GraphModel
 from recray.graph.models.lightgcn import LightGCN
 from recray.graph.models.ngcf import NGCF
 from recray.graph.models.xsimgcl import XSimGCL
+from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
 
 

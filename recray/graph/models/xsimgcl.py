@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from recray.graph.kernel import Graph
 from recray.graph.models.simgcl import NoisyModel, mean
+from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
 
 

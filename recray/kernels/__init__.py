@@ -1,0 +1,1 @@
+"""Compiled loops, behind plain functions on arrays."""
