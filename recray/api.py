@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recray.base.errors import InputError
+from recray.base.errors import InputError, machine_faults
 from recray.config import Change, Config, Tree, build, override, read_job
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ def _config(tree: Tree, section: str = "") -> Config:
     return build(Config, {key: value for key, value in tree.items() if key not in SECTIONS})
 
 
+@machine_faults()
 def run(job: Job = None, *changes: Change, **settings: Any) -> Run:
     """Trains, evaluates and saves. `interactions`, `items`, `tags` and `test` may be given as DataFrames."""
     config = _config(_tree(job, changes, settings))
@@ -82,6 +83,7 @@ def demo(*changes: Change, **settings: Any) -> Run:
     return run(Path(__file__).with_name("demo.yaml"), *changes, **settings)
 
 
+@machine_faults()
 def check(job: Job = None, *changes: Change, **settings: Any) -> dict[str, Any]:
     """What the data holds and what the LLM would be asked. Trains nothing."""
     config = _config({key: value for key, value in _tree(job, changes, settings).items() if key not in SECTIONS})
@@ -90,6 +92,7 @@ def check(job: Job = None, *changes: Change, **settings: Any) -> dict[str, Any]:
     return pipeline.check(config)
 
 
+@machine_faults()
 def tune(job: Job = None, *changes: Change, **settings: Any) -> Study:
     """Searches the settings that the `study` section names, and runs the winner."""
     from recray.studies.settings import StudySettings
@@ -101,6 +104,7 @@ def tune(job: Job = None, *changes: Change, **settings: Any) -> Study:
     return Study(config.out, *search.tune(config, section))
 
 
+@machine_faults()
 def compare(job: Job = None, *changes: Change, **settings: Any) -> pd.DataFrame:
     """Runs the variants and seeds that the `experiment` section names, and tabulates them."""
     from recray.studies import compare as comparison
@@ -111,6 +115,7 @@ def compare(job: Job = None, *changes: Change, **settings: Any) -> pd.DataFrame:
     return comparison.compare(_config(tree, "experiment"), section)
 
 
+@machine_faults()
 def load(run: str | os.PathLike[str], llm_url: str | None = None) -> LoadedModel:
     """Opens a run's model. `llm_url` names a server for the rerank, in place of the run's engine."""
     from recray.serving.model import LoadedModel
@@ -118,6 +123,7 @@ def load(run: str | os.PathLike[str], llm_url: str | None = None) -> LoadedModel
     return LoadedModel.load(run, llm_url)
 
 
+@machine_faults()
 def recommend_to(out: str | None, run: str, llm_url: str | None, on_cluster: bool, **options: Any) -> None:
     """Streams recommendations to a file, or to standard output."""
     from functools import partial

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import recray
+from recray.base.errors import machine_faults
 
 app = typer.Typer(
     help="Train a recommender on Ray, and learn whether the LLM was worth its cost.",
@@ -39,21 +40,27 @@ class File(os.PathLike[str]):
         return self.name
 
 
+def _print(text: str, file: Any = None) -> None:
+    from recray.base.console import plain
+
+    print(plain(text), file=file)
+
+
 def _show(run: Any) -> None:
     metrics, width = run.metrics, max(map(len, run.metrics["results"])) + 2
-    print(f"\n{'':{width}}valid NDCG@10  test NDCG@10  Recall@10  APLT@10")
+    _print(f"\n{'':{width}}valid NDCG@10  test NDCG@10  Recall@10  APLT@10")
     for name, row in metrics["results"].items():
         ndcg, recall, aplt = (row["test"][f"{key}@10"] for key in ("ndcg", "recall", "aplt"))
-        print(f"{name:{width}}{row['valid']['ndcg@10']:13.4f}{ndcg:14.4f}{recall:11.4f}{aplt:9.4f}")
-    print(
+        _print(f"{name:{width}}{row['valid']['ndcg@10']:13.4f}{ndcg:14.4f}{recall:11.4f}{aplt:9.4f}")
+    _print(
         f"Protocol: {metrics['protocol']}.{' The data is synthetic.' * metrics['data']['synthetic']}\n\n{run.verdict}"
     )
-    print(
+    _print(
         "LLM requests in this run: {requests:,} made, {cached:,} from the store, {failed:,} unusable.".format(
             **metrics["llm"]
         )
     )
-    print(f"Report: {run.out}/report.html")
+    _print(f"Report: {run.out}/report.html")
 
 
 @app.command()
@@ -71,25 +78,25 @@ def run(words: Words = None) -> None:
 @app.command()
 def check(words: Words = None) -> None:
     """Read the data, and say what it holds and what the LLM would be asked."""
-    print("\n".join(recray.check(*words or [])["lines"]))
+    _print("\n".join(recray.check(*words or [])["lines"]))
 
 
 @app.command()
 def tune(words: Words = None) -> None:
     """Search settings with Ray Tune, and run the winner."""
     study = recray.tune(*words or [])
-    print(
+    _print(
         "Trial {trial} won with {settings}: NDCG@10 {valid:.4f} on validation, {test:.4f} on test.".format(
             **study.winner
         )
     )
-    print(f"Report: {study.out}/report.html\nJob file: {study.out}/best.yaml")
+    _print(f"Report: {study.out}/report.html\nJob file: {study.out}/best.yaml")
 
 
 @app.command()
 def compare(words: Words = None) -> None:
     """Run variants of a job over seeds, and write table.md and table.csv."""
-    print(recray.compare(*words or []).to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+    _print(recray.compare(*words or []).to_string(index=False, float_format="{:.4f}".format, na_rep=""))
 
 
 @app.command()
@@ -146,7 +153,8 @@ def export(run: RunFolder, what: Export, out: Out = None) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` should clean up as Ctrl-C does
     try:
-        app(prog_name="recray")
+        with machine_faults():
+            app(prog_name="recray")
     except recray.RecrayError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.status)

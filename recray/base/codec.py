@@ -14,9 +14,16 @@ import pyarrow as pa
 import safetensors.numpy
 from scipy import sparse
 
-from recray.base.errors import InputError
+from recray.base.errors import DamagedError, InputError
+from recray.base.files import Content
 
 FORMAT = 2
+LENGTH_BYTES = 8  # a safetensors file opens with its header's length
+_DTYPES = {"BOOL": np.dtype(bool)} | {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
+    for size in sizes
+}
 _RECORDS: dict[str, type] = {}
 _UPGRADES: dict[tuple[int, str], Callable[..., Any]] = {}
 T = TypeVar("T")
@@ -24,7 +31,10 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
-    """A frozen dataclass that can be stored. Its fields hold arrays, CSR matrices, records and JSON values."""
+    """Makes `cls` a frozen dataclass that can be stored. Its fields hold arrays, CSR matrices, records and JSON."""
+    owner = _RECORDS.get(cls.__name__, cls).__module__
+    if owner != cls.__module__ and owner.startswith("recray."):
+        raise TypeError(f"{owner} already has a record called {cls.__name__}, and files know records by name alone.")
     _RECORDS[cls.__name__] = made = dataclasses.dataclass(frozen=True, eq=False)(cls)
     return made
 
@@ -35,24 +45,25 @@ def register_upgrade(old_format: int, name: str, upgrade: Callable[..., Any]) ->
 
 
 def encode(value: object) -> bytes:
+    """The file that holds `value`. Equal values give equal bytes."""
     arrays: dict[str, np.ndarray] = {}
-    kept: dict[int, tuple[str, np.ndarray]] = {}
+    kept: dict[int, tuple[str, np.ndarray]] = {}  # holding an array keeps its id from being used again
 
     def keep(array: np.ndarray) -> str:
         if id(array) not in kept:  # an array that several records share is stored once
-            kept[id(array)] = str(len(arrays)), array
-            arrays[str(len(arrays))] = np.asarray(array, order="C")
+            name = str(len(arrays))
+            kept[id(array)] = name, array
+            arrays[name] = np.asarray(array, order="C")
         return kept[id(array)][0]
 
     def skeleton(part: Any) -> Any:
         if isinstance(part, np.ndarray) and part.dtype == object:
-            text = pa.array(part, pa.large_string())
-            offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1)
-            return {"text": [keep(offsets), keep(np.frombuffer(text.buffers()[2], np.uint8, offsets[-1]))]}
+            return {"text": [keep(array) for array in _text_arrays(part)]}
         if isinstance(part, np.ndarray):
             return {"array": keep(part)}
         if sparse.issparse(part):
-            return {"csr": [keep(part.data), keep(part.indices), keep(part.indptr)], "shape": [*map(int, part.shape)]}
+            rows = part.tocsr()
+            return {"csr": [keep(rows.data), keep(rows.indices), keep(rows.indptr)], "shape": [*map(int, rows.shape)]}
         if dataclasses.is_dataclass(part):
             fields = {field.name: skeleton(getattr(part, field.name)) for field in dataclasses.fields(part)}
             return {"record": type(part).__name__, "fields": fields}
@@ -66,37 +77,58 @@ def encode(value: object) -> bytes:
     return safetensors.numpy.save(arrays, {"recray": header})
 
 
-def decode(content: bytes, source: object = "The file") -> Any:
+def decode(content: Content, source: object = "The file") -> Any:
+    """The value in a file's `content`. Its arrays are views of a writable buffer. Messages name `source`."""
+    if isinstance(content, bytes):
+        content = bytearray(content)
     try:
-        arrays = safetensors.numpy.load(content)
-        header = json.loads(
-            json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["recray"]
-        )
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise InputError(f"{source} is damaged or was not written by recray: {error}") from None
-    if header["format"] > FORMAT:
-        raise InputError(f"{source} has format {header['format']}, from a newer recray. Upgrade to open it.")
+        metadata, arrays = _views(content)
+        header = json.loads(metadata["recray"])
+        version, root = int(header["format"]), header["value"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DamagedError(f"{source} is damaged or was not written by recray.") from None
+    if version > FORMAT:
+        raise InputError(f"{source} has format {version}, from a newer recray. Upgrade to open it.")
 
     def build(part: Any) -> Any:
         match part:
             case {"text": [offsets, data]}:
                 buffers = pa.py_buffer(arrays[offsets]), pa.py_buffer(arrays[data])
-                return pa.LargeStringArray.from_buffers(len(arrays[offsets]) - 1, *buffers).to_numpy(False)
+                text = pa.LargeStringArray.from_buffers(len(arrays[offsets]) - 1, *buffers)
+                return text.to_numpy(zero_copy_only=False)
             case {"array": name}:
                 return arrays[name]
             case {"csr": names, "shape": shape}:
                 return sparse.csr_array(tuple(arrays[name] for name in names), shape=tuple(shape))
             case {"record": name, "fields": fields}:
-                upgrade = _UPGRADES.get((header["format"], name))
-                if upgrade:
-                    return upgrade(**{key: build(item) for key, item in fields.items()})
-                if name not in _RECORDS:
+                make = _UPGRADES.get((version, name)) or _RECORDS.get(name)
+                if make is None:
                     raise InputError(f"{source} holds a {name}. Import the module that defines it first.")
-                return _RECORDS[name](**{key: build(item) for key, item in fields.items()})
+                return make(**{key: build(item) for key, item in fields.items()})
             case {"dict": items}:
                 return {key: build(item) for key, item in items.items()}
             case list():
                 return [build(item) for item in part]
         return part
 
-    return build(header["value"])
+    return build(root)
+
+
+def _text_arrays(strings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each string starts, and their UTF-8 bytes end to end."""
+    _, starts, data = pa.array(strings, pa.large_string()).buffers()
+    offsets = np.frombuffer(starts, np.int64, len(strings) + 1)
+    return offsets, np.frombuffer(data, np.uint8, offsets[-1])
+
+
+def _views(content: Content) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    """A safetensors file's metadata and arrays. The library's own reader would copy each array."""
+    data_start = LENGTH_BYTES + int.from_bytes(content[:LENGTH_BYTES], "little")
+    tensors = json.loads(bytes(content[LENGTH_BYTES:data_start]))
+    metadata = tensors.pop("__metadata__")
+    arrays = {}
+    for name, tensor in tensors.items():
+        start, end = tensor["data_offsets"]
+        data = memoryview(content)[data_start + start : data_start + end]
+        arrays[name] = np.frombuffer(data, _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+    return metadata, arrays

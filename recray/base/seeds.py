@@ -12,10 +12,12 @@ def digest(*parts: object) -> str:
 
 
 def seed_for(*names: object) -> int:
+    """A 31-bit seed that depends on the JSON values `names` alone."""
     return int(digest(*names)[:8], 16) >> 1
 
 
 def rng_for(*names: object) -> np.random.Generator:
+    """A generator that depends on the JSON values `names` alone."""
     return np.random.default_rng(int(digest(*names), 16))
 
 

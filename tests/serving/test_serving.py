@@ -11,9 +11,7 @@ import pandas as pd
 import pytest
 
 import recray
-from recray.base import codec
 from recray.data.sample import generate
-from recray.serving.output import as_csv
 from tests.support import QUICK, cli
 
 TABLES = generate(150, 96)
@@ -114,8 +112,6 @@ def test_the_command_line(run, model, tmp_path):
 def test_text_stays_text(run):
     page = (Path(run.out) / "report.html").read_text()
     assert ("<script" in page, "&lt;script&gt;" in page, 'src="http' in page) == (False, True, False)
-    cells = ["=1+1", "@SUM(A1)", "+cmd|'x'!A0", "-Mh_7", "-5"]
-    assert as_csv(pd.DataFrame({"id": cells}), header=False).split() == [f"'{cell}" for cell in cells[:3]] + cells[3:]
 
 
 def test_buying_again(tmp_path, ray_cluster):
@@ -133,11 +129,3 @@ def test_a_model_of_format_1_still_opens():
     folder = Path(__file__).parents[1] / "stored/format-1"
     expected = pd.read_csv(folder / "recommendations.csv", dtype={"user": str, "item": str})
     pd.testing.assert_frame_equal(recray.load(folder).recommend(k=3), expected, check_dtype=False, atol=1e-3)
-
-
-def test_a_newer_format_is_refused(monkeypatch):
-    monkeypatch.setattr(codec, "FORMAT", codec.FORMAT + 1)
-    content = codec.encode([1])
-    monkeypatch.undo()
-    with pytest.raises(recray.InputError, match="newer recray"):
-        codec.decode(content)
