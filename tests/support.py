@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
-from recray.data.dataset import load_dataset
+from recray.data.building import load_dataset
 from recray.data.published import resolve
 from recray.data.sample import generate
 from recray.data.settings import DataSettings

@@ -21,6 +21,8 @@ class Attributes:
 
 @record
 class Window:
+    """The events up to some point, with the ids, texts and attributes that were known then."""
+
     events: Interactions
     user_ids: np.ndarray
     item_ids: np.ndarray

@@ -16,7 +16,8 @@ from recray.base.errors import InputError
 from recray.base.seeds import sample
 from recray.cluster.session import Cluster
 from recray.config import Config
-from recray.data.dataset import TEST, TRAIN, VALID, Dataset, load_dataset
+from recray.data.building import load_dataset
+from recray.data.dataset import TEST, TRAIN, VALID, Dataset
 from recray.data.interactions import Interactions
 from recray.data.readers import read_log
 from recray.data.window import Window

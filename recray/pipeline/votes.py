@@ -101,7 +101,7 @@ def gather(job: Job, llm: Llm, gathered: Gathered | None = None) -> Votes:
 
 def as_edges(job: Job, users: np.ndarray, items: np.ndarray) -> Ref[Interactions] | None:
     rows, places = np.nonzero(items >= 0)
-    edges = Interactions.of_pairs(users[rows], items[rows, places], *job.data.get().sizes[TRAIN])
+    edges = Interactions.of_pairs(users[rows], items[rows, places], *job.data.get().size(TRAIN))
     return job.store.put("edges", edges) if len(edges) else None
 
 
