@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from recray.base.errors import RecrayError
-from recray.llm.messages import Answers, Failure, Reply, Request, RequestGroup, unanswered
+from recray.llm.messages import LIKELIHOOD, Answers, Failure, Reply, Request, RequestGroup, unanswered
 
 Deliver = Callable[[Request, Reply | Failure], Awaitable[None]]
+SCORED_TOGETHER = 32  # groups of `likelihood` requests, which have no prefix to keep and are batched instead
 
 
 class Unreachable(RecrayError):
@@ -18,16 +19,21 @@ class Unreachable(RecrayError):
 
 
 class Engine(Protocol):
-    concurrency: int  # groups that it can work on at once
+    """Anything that answers requests. It can work on `concurrency` groups at once."""
+
+    concurrency: int
 
     async def ask(self, name: str, requests: list[Request], deliver: Deliver) -> None:
-        """Delivers one answer to each request, as soon as it has it. Requests of one name share a prefix."""
+        """Calls `deliver` with an answer to each of the `requests`, as soon as it has it. `name` is their group's."""
 
 
 class Runner:
+    """Asks an `engine` for whatever groups still need, and times its replies."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._slots = asyncio.Semaphore(engine.concurrency)
+        self._scoring_slots = asyncio.Semaphore(max(engine.concurrency, SCORED_TOGETHER))
         self._clock: float | None = None
 
     async def run(
@@ -36,20 +42,22 @@ class Runner:
         answers: Answers,
         keep: Callable[[str, Reply], Awaitable[None]] | None = None,
     ) -> None:
-        """Adds to `answers` until no group needs more. `keep` sees each reply before the next is asked for."""
+        """Adds to `answers` until none of the `groups` needs more. `keep` sees each reply before the next is asked."""
         self._clock = self._clock or time.perf_counter()
 
         async def deliver(request: Request, answer: Reply | Failure) -> None:
             if isinstance(answer, Reply):
                 # Requests overlap, so each is charged the time since the one before it; the sum is the wall time.
                 now = time.perf_counter()
-                answer, self._clock = replace(answer, seconds=now - (self._clock or now)), now
+                answer = replace(answer, seconds=now - (self._clock or now))
+                self._clock = now
                 if keep:
                     await keep(request.key, answer)
             answers[request.key] = answer
 
         async def see_through(group: RequestGroup) -> None:
-            async with self._slots:
+            scored = all(request.form == LIKELIHOOD for request in group.requests)
+            async with self._scoring_slots if scored else self._slots:
                 while requests := unanswered(group, answers):
                     await self.engine.ask(group.name, requests, deliver)
 
@@ -59,7 +67,7 @@ class Runner:
 
 
 def judge(kinds: Counter[str], answers: Answers) -> None:
-    """Stops the work if most replies are unusable."""
+    """Stops the work if most replies are unusable, going by their `kinds`. One of the `answers` may say why."""
     if kinds["valid"] >= kinds.total() / 2:
         return
     counts = ", ".join(f"{count:,} {name}" for name, count in kinds.most_common())

@@ -10,6 +10,7 @@ MAX_EXACT = 10  # a grammar without repeats needs a rule for each subset of the 
 
 @cache
 def ballot_grammar(form: str, count: int) -> str:
+    """A grammar for a ballot of this `form`, "order" or "reason", on `count` candidates."""
     letters = LETTERS[:count]
     lead = rf'[^\n]{{1,{REASON_LENGTH}}} "\n{MARKER} " ' if form == "reason" else ""
     if count > MAX_EXACT:

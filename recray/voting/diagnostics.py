@@ -36,8 +36,8 @@ def reliability(polls: list[Poll], answers: Answers, top: int) -> dict[str, Any]
     for poll in polls:
         needed, ballots = poll.needed(answers), poll.ballots(answers)
         votes.append(len(needed))
-        for request, order in zip(needed, poll.orders, strict=False):
-            reading, strengths = read(request, answers[request.key]), poll.strengths(request.vote, answers)
+        for vote, (request, order) in enumerate(zip(needed, poll.orders, strict=False)):
+            reading, strengths = read(request, answers[request.key]), poll.strengths(vote, answers)
             if not isinstance(reading, str) and strengths is not None:
                 raw[: len(order)] += _first_shares(reading[None])[0]
                 corrected[: len(order)] += _first_shares(strengths[order][None])[0]

@@ -11,16 +11,20 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from jinja2.sandbox import SandboxedEnvironment
+import numpy as np
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.data.window import CATEGORY_SEPARATOR, Window
 from recray.llm.messages import MARKER
-from recray.voting.poll import Question
+from recray.voting.ballots import SCORED_TOKENS
+from recray.voting.questions import LIST_LENGTH, ListQuestion, Question
 
 Fits = Callable[[str, int], bool]  # whether a prompt leaves room for a reply of this many tokens
 TITLE_WIDTH, MIN_WIDTH, MAX_CATEGORIES = 120, 12, 4
+LIST_WIDTH = 80  # of a line in a list; a candidate's scored tokens end sooner
+LIST_POOL = 2 * LIST_LENGTH  # the newest events, of which the votes see samples
 _SLOT = "\x00"  # where the candidates go; `plain` keeps it out of users' text
 _DISARMED = str.maketrans({"<": "(", ">": ")", "[": "(", "]": ")", '"': "'"})
 
@@ -39,7 +43,13 @@ def describe(window: Window, item: int, width: int = TITLE_WIDTH, categories: bo
     return f'"{title}" {kinds if categories or not window.titles[item] else ""}'.rstrip()
 
 
+def list_line(window: Window, item: int, width: int = LIST_WIDTH) -> str:
+    """An `item` of the `window` as a line of a list: its title, else its categories, else nothing."""
+    return plain(window.titles[item] or window.categories[item].replace(CATEGORY_SEPARATOR, ", "), width).rstrip()
+
+
 def template_text(name: str, own: str | None = None) -> str:
+    """The built-in template called `name`, or the text of the user's `own` file."""
     if own is None:
         return (resources.files(__package__) / "templates" / f"{name}.jinja").read_text()
     try:
@@ -50,16 +60,21 @@ def template_text(name: str, own: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class Prompter:
+    """Fills in a `template` about items of this `domain`, such as "books", until the prompt `fits`."""
+
     template: str
     domain: str
     fits: Fits
 
     @cached_property
     def _compiled(self) -> jinja2.Template:
-        environment = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+        environment = ImmutableSandboxedEnvironment(
+            undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
         return environment.from_string(self.template)
 
     def render(self, **values: Any) -> str:
+        """The template with these `values`, and a mark where the candidates go."""
         try:
             return self._compiled.render(domain=self.domain, candidates=_SLOT, **values)
         except jinja2.TemplateError as error:
@@ -68,10 +83,16 @@ class Prompter:
     def question(
         self, name: str, history: int, reply_tokens: int, content: Callable[[int, int], dict[str, Any]]
     ) -> Question:
-        """`content(events, width)` gives the template's values, and the candidates' `lines`.
+        """A question with lettered candidates that fits the context.
 
         The oldest events go first; once few are left, titles are cut as well. A prompt that still does not
         fit is sent, and fails alone.
+
+        Args:
+            name: The user's.
+            history: The most events to show.
+            reply_tokens: The room to leave.
+            content: For a number of events and a width of titles: the template's values and the candidates' `lines`.
         """
         width = TITLE_WIDTH
         while True:
@@ -87,3 +108,24 @@ class Prompter:
             if history <= 4:
                 width = max(width * 2 // 3, MIN_WIDTH)
             history = max(history * 3 // 4, 1)
+
+    def list_question(self, name: str, window: Window, history: np.ndarray, candidates: np.ndarray) -> ListQuestion:
+        """A question for the `likelihood` ballot, which has no template. The oldest events go until it fits.
+
+        Args:
+            name: The user's.
+            window: For the items' text.
+            history: The user's items, oldest first.
+            candidates: The items to score. If hardly any has text, all items go by their ids.
+        """
+        history = history[-LIST_POOL:]
+        lines, events = ([list_line(window, item) for item in items] for items in (candidates, history))
+        if sum(map(bool, lines)) < 2:
+            lines, events = ([plain(window.item_ids[item]) for item in items] for items in (candidates, history))
+        events = [line for line in events if line]
+        while True:
+            question = ListQuestion(name, f"A list of {self.domain}:\n", events, lines)
+            longest = sorted(events, key=len)[-LIST_LENGTH:]
+            if len(events) <= 1 or self.fits(question.prompt(longest), SCORED_TOKENS):
+                return question
+            events = events[len(events) // 4 + 1 :]

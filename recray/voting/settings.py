@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from recray.base.settings import Settings
 from recray.data.settings import Source
 
-BallotName = Literal["token", "order", "reason"]
+BallotName = Literal["likelihood", "token", "order", "reason"]
 Shortlist = Literal["model", "graph", "blend", "random"]
 Prompt = Literal["persona", "plain"]
 MAX_CANDIDATES = 26  # one letter each

@@ -8,11 +8,12 @@ from recray.base.codec import record
 from recray.base.seeds import mix, seed_for
 from recray.data.interactions import Interactions
 from recray.data.window import Window
+from recray.llm.messages import LIKELIHOOD
 from recray.models.nearest import nearest, unit
 from recray.models.scorer import Rules, Scorer, VectorScorer
 from recray.voting.ballots import FORMS
-from recray.voting.poll import Question
 from recray.voting.prompts import Prompter, describe
+from recray.voting.questions import ListQuestion, Question
 from recray.voting.settings import AugmentSettings
 
 EXAMPLE_PICKS = 3
@@ -21,6 +22,8 @@ EXAMPLE_POOL = 50_000  # users among whom the most similar one is sought
 
 @record
 class Shortlists:
+    """The candidates that some users' votes choose from."""
+
     users: np.ndarray
     items: np.ndarray  # users x candidates, the retriever's best first; -1 where it ran out
     neighbours: np.ndarray  # the most similar other user, or -1
@@ -30,10 +33,12 @@ def sparse_users(events: Interactions, quantile: float, seed: int) -> np.ndarray
     """Users at or below the degree quantile, sparsest first, so that a wider quantile extends a narrower one."""
     degrees = np.diff(events.matrix.indptr)
     lots = mix(np.arange(len(degrees), dtype=np.uint64) + np.uint64(seed_for(seed, "voters")))
-    return np.lexsort((lots, degrees))[: (degrees <= np.quantile(degrees, quantile)).sum()]
+    count = np.count_nonzero(degrees <= np.quantile(degrees, quantile))
+    return np.lexsort((lots, degrees))[:count]
 
 
 def make_shortlists(events: Interactions, retriever: Scorer, users: np.ndarray, candidates: int) -> Shortlists:
+    """So many `candidates` for each of the `users`: the `retriever`'s best that are not among their `events`."""
     queries, neighbours = events.queries(users), np.full(len(users), -1)
     pool = np.flatnonzero(events.lengths > EXAMPLE_PICKS)
     pool = pool[:: len(pool) // EXAMPLE_POOL + 1]
@@ -66,8 +71,22 @@ def _example(window: Window, user: int, count: int, width: int) -> dict[str, lis
 
 def vote_question(
     window: Window, user: int, items: np.ndarray, neighbour: int, settings: AugmentSettings, prompter: Prompter
-) -> Question:
-    form, (start, end) = FORMS[settings.ballot], window.events.indptr[user : user + 2]
+) -> Question | ListQuestion:
+    """What one user's votes ask, in the form of `settings.ballot`.
+
+    Args:
+        window: The events and text that the prompt may show.
+        user: The user's number.
+        items: Their shortlist, with -1 where it ran out.
+        neighbour: The user whose events are the example, or -1.
+        settings: The wording.
+        prompter: Fills in the template.
+    """
+    form = FORMS[settings.ballot]
+    start, end = window.events.indptr[user : user + 2]
+    if settings.ballot == LIKELIHOOD:
+        history = window.events.items[start:end][-settings.history :]
+        return prompter.list_question(window.user_ids[user], window, history, items[items >= 0])
 
     def content(count: int, width: int) -> dict[str, Any]:
         with_example = settings.few_shot and neighbour >= 0 and count >= min(3, settings.history)

@@ -16,8 +16,9 @@ from recray.llm.engine import Runner
 from recray.llm.messages import LETTERS, Reply
 from recray.voting import tally
 from recray.voting.ballots import FORMS
-from recray.voting.poll import Poll, Question, letter_bias
+from recray.voting.poll import Poll, letter_bias
 from recray.voting.prompts import Prompter, template_text
+from recray.voting.questions import ListQuestion, Question
 from recray.voting.settings import AugmentSettings
 from recray.voting.shortlists import sparse_users, vote_question
 from tests.support import by_title, candidates, dataset, in_prompt_order
@@ -49,6 +50,20 @@ def test_log_probabilities_add_up_over_a_letters_spellings():
     reply = Reply("B", {"B": np.log(0.3), " B": np.log(0.2), "A": np.log(0.4), "The": np.log(0.1)})
     assert np.exp(FORMS["token"].read(reply, 3)) == pytest.approx([0.4, 0.5, 0])
     assert FORMS["token"].read(Reply("The", {"The": -0.1}), 3) == "no letter"
+
+
+def test_a_thinking_models_drafts_and_improbable_letters_abstain():
+    draft = "<think>Perhaps\nRanking: B A C"
+    assert FORMS["token"].read(Reply("A", dict.fromkeys("ABC", -30.0)), 3) == "improbable letters"
+    assert [FORMS[form].read(Reply(draft), 3) for form in ("token", "order", "reason")] == ["still thinking"] * 3
+    # Some templates open the thinking themselves, so that the reply has no tag.
+    assert FORMS["reason"].read(Reply(draft.removeprefix("<think>"), cut_off=True), 3) == "cut off"
+    for form in ("order", "reason"):
+        assert FORMS[form].read(Reply(f"{draft}</think>\nRanking: C B A"), 3).argmax() == 2
+
+
+def test_a_candidate_without_text_is_neither_first_nor_last():
+    assert FORMS["likelihood"].read(Reply("", {"A": -9.0, "C": -1.0, "D": -4.0}), 4).tolist() == [-9, -4, -1, -4]
 
 
 @given(st.integers(0, 999), st.integers(2, 12))
@@ -85,8 +100,8 @@ class Scripted:
             await deliver(request, Reply(" ".join(sorted(taste, key=taste.get, reverse=True)), taste))
 
 
-def polled(taste, form, users, bias=None, votes=8, top=1):
-    lines = [[f"item {user} {at}" for at in range(10)] for user in range(users)]
+def polled(taste, form, users, bias=None, votes=8, top=1, count=10):
+    lines = [[f"item {user} {at}" for at in range(count)] for user in range(users)]
     polls = [Poll(Question(f"u{user}", "", lines[user], ""), form, 0, votes, 0.8, top, bias) for user in range(users)]
     asyncio.run(Runner(Scripted(taste)).run(polls, answers := {}))
     return polls, answers
@@ -112,6 +127,40 @@ def test_the_letter_bias_is_measured_and_removed():
     assert (winners(*polled(biased, "token", 60)) == truth).mean() < 0.4
 
 
+def test_the_letter_bias_is_removed_where_a_server_names_only_its_top_tokens():
+    def top_15(prompt):
+        taste = {letter: value / 3 + in_prompt_order(prompt)[letter] / 4 for letter, value in by_title(prompt).items()}
+        return dict(sorted(taste.items(), key=lambda pair: -pair[1])[:15])
+
+    def agreement(bias):
+        polls, answers = polled(top_15, "token", 100, bias, votes=1, count=20)
+        return np.mean([poll.strengths(0, answers).argmax() in best for poll, best in zip(polls, truth, strict=True)])
+
+    polls, answers = polled(by_title, "token", 100, votes=1, count=20)
+    truth = [np.argsort(poll.strengths(0, answers))[-2:] for poll in polls]
+    bias = letter_bias(*polled(top_15, "token", 32, top=None, count=20))
+    assert agreement(bias) > 0.7 > 0.5 > agreement(None)
+
+
+@given(st.integers(0, 999), st.integers(0, 20))
+def test_each_likelihood_vote_sees_a_sample_of_the_history_in_its_order(seed, length):
+    history = [f"{at:02}" for at in range(length)]
+    poll = Poll(ListQuestion("u", "", history, ["a", "", "b"]), "likelihood", seed, votes=12)
+    samples = [request.prompt.split() for request in poll.requests]
+    assert samples[0] == history[-10:]
+    assert all(sample == sorted(set(sample) & set(history)) and bool(sample) == bool(history) for sample in samples)
+    assert len({request.key for request in poll.requests}) == len(set(map(tuple, samples))) >= min(length // 2, 6)
+    assert replace(poll, votes=3).requests == poll.requests[:3]
+
+
+@pytest.mark.parametrize(("lead", "votes"), [(tally.CLEAR_LEAD, 1), (0.1, 2)])
+def test_a_clear_likelihood_needs_no_second_vote(lead, votes):
+    poll = Poll(ListQuestion("u", "", list("abcdefgh"), list("xyz")), "likelihood", 0, votes=10, top=1)
+    answers = {request.key: Reply("", {"A": -20.0, "B": lead - 9, "C": -9.0}) for request in poll.requests}
+    assert (len(poll.needed({})), len(poll.needed(answers))) == (1, votes)
+    assert tally.verdict(poll.ballots(answers), 0, "u").tolist() == [1, 2, 0]
+
+
 def test_a_steady_model_stops_early_and_fewer_votes_are_a_prefix():
     polls, answers = polled(by_title, "token", 20)
     assert len(answers) <= 20 * 3
@@ -125,7 +174,12 @@ WINDOW = dataset(**generate(40, 96, 30)).window(TRAIN)
 def prompt(window=WINDOW, fits=lambda prompt, reply: True, template=None, **settings):
     prompter = Prompter(template or template_text("vote"), "books", fits)
     return vote_question(
-        window, int(window.events.lengths.argmax()), np.arange(10), 1, AugmentSettings(**settings), prompter
+        window,
+        int(window.events.lengths.argmax()),
+        np.arange(10),
+        1,
+        AugmentSettings(ballot="token", **settings),
+        prompter,
     ).prompt(range(10))
 
 
