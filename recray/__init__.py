@@ -7,7 +7,7 @@ from recray.base.errors import InputError, RecrayError
 if TYPE_CHECKING:
     from recray.api import check, compare, demo, load, run, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "RecrayError", "check", "compare", "demo", "load", "run", "tune"]
 
 
