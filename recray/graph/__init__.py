@@ -1,1 +1,1 @@
-"""Propagation, losses, sampling and the one training loop."""
+"""Graph models: propagation, sampling, losses, and one file for each model."""

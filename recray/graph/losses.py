@@ -1,5 +1,6 @@
-"""BPR, InfoNCE and the full softmax. The first two return one worker's share of the mean, so that the shares add up."""
+"""BPR and InfoNCE, each with its gradient in closed form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from recray.base.parallel import blocks
+from recray.kernels.full_softmax import tile_cells
 from recray.kernels.row_pairs import pair_dots, pair_sums
 
-GPU_TILE_CELLS = 2**26
-TILE_CELLS = 2**21  # logits held at a time on a CPU, so that they stay in its cache
+MIN_TILE_ROWS = 256
+MIN_NORM = 1e-12
+Complete = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -19,127 +22,147 @@ class Shard:
     rank: int = 0
     size: int = 1
 
-    def span(self, count: int) -> slice:
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
+def bpr(
+    encoded: Tensor, triples: Tensor, n_passed: int, l2: float, complete: Complete = lambda sums: sums
+) -> tuple[Tensor, Tensor]:
+    """The mean of -log sigmoid(user . liked - user . other), plus `l2` times the three vectors' squared lengths.
 
-WHOLE = Shard()
+    Args:
+        encoded: Nodes x width.
+        triples: 3 x batch: the rows of `encoded` for the users, their liked items and their other items.
+        n_passed: How many of the first rows of `encoded` another loss will read.
+        l2: The weight of the penalty.
+        complete: Turns sums over the columns of `encoded` into sums over whole vectors, if it holds only some.
 
-
-def bpr(encoded: Tensor, triples: Tensor, n_passed: int, l2: float, shard: Shard = WHOLE) -> tuple[Tensor, Tensor]:
-    """`triples` is 3 x batch: the rows of `encoded` for the users, their liked items and their other items.
-
-    The first `n_passed` rows are handed on for another loss, whose gradient then joins this one's in place.
+    Returns:
+        The loss, and the first `n_passed` rows. A gradient that reaches those joins this loss's in place, which
+        saves a table of zeros.
     """
-    return _BPR.apply(encoded, triples, n_passed, l2, shard)
+    return _BPR.apply(encoded, triples, n_passed, l2, complete)
 
 
 class _BPR(torch.autograd.Function):
-    """The gradient is a sparse matrix times `encoded`."""
+    """The gradient is a sparse matrix times `encoded`, so the forward pass saves that matrix's cells."""
 
     @staticmethod
-    def forward(ctx: Any, encoded: Tensor, triples: Tensor, n_passed: int, l2: float, shard: Shard) -> Any:
-        count, encoded = triples.shape[1], encoded.detach()
-        mine = triples[:, shard.span(count)]
-        user, liked, other = mine
-        margins = pair_dots(encoded, user, other) - pair_dots(encoded, user, liked)
+    def forward(ctx: Any, encoded: Tensor, triples: Tensor, n_passed: int, l2: float, complete: Complete) -> Any:
+        encoded = encoded.detach()
+        user, liked, other = triples
+        margins = complete(pair_dots(encoded, user, other) - pair_dots(encoded, user, liked))
         loss, slopes = functional.softplus(margins).sum(), margins.sigmoid()
         cells = [(user, other, slopes), (other, user, slopes), (user, liked, -slopes), (liked, user, -slopes)]
         if l2:
             rows = torch.arange(len(encoded), dtype=triples.dtype, device=encoded.device)
-            uses = encoded.new_zeros(len(rows)).index_add_(0, mine.flatten(), encoded.new_ones(mine.numel()))
-            loss += l2 * (uses * pair_dots(encoded, rows, rows)).sum()
+            uses = encoded.new_zeros(len(rows)).index_add_(0, triples.flatten(), encoded.new_ones(triples.numel()))
+            loss += l2 * complete((uses * pair_dots(encoded, rows, rows)).sum())
             cells.append((rows, rows, 2 * l2 * uses))
-        ctx.count = count
-        ctx.save_for_backward(encoded, *map(torch.cat, zip(*cells, strict=True)))
-        return loss / count, encoded[:n_passed]
+        ctx.count = max(triples.shape[1], 1)
+        cell_rows, cell_columns, cell_weights = map(torch.cat, zip(*cells, strict=True))
+        ctx.save_for_backward(encoded, cell_rows, cell_columns, cell_weights)
+        return loss / ctx.count, encoded[:n_passed]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, passed: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor, grad_passed: Tensor) -> tuple[Tensor | None, ...]:
         encoded, rows, columns, weights = ctx.saved_tensors
         total = pair_sums(encoded, rows, columns, weights * (grad / ctx.count))
-        total[: len(passed)] += passed
+        total[: len(grad_passed)] += grad_passed
         return total, None, None, None, None
 
 
-def info_nce(first: Tensor, second: Tensor, temperature: float, block: int, shard: Shard = WHOLE) -> Tensor:
-    """Row i of `first` should pick row i of `second` by cosine, among the rows of its block.
+@dataclass(frozen=True)
+class Blocks:
+    """Rows that are dealt out to blocks in turn: of n blocks, block b holds rows b, b + n, and so on.
 
-    Of n blocks, block b holds rows b, b + n, and so on. The two may be one tensor.
+    Attributes:
+        n_rows: How many rows there are.
+        count: How many blocks.
     """
-    return _InfoNCE.apply(first, second, temperature, block, shard)
+
+    n_rows: int
+    count: int
+
+    @staticmethod
+    def of_at_most(size: int, n_rows: int) -> "Blocks":
+        """The fewest blocks of at most `size` that hold `n_rows`."""
+        return Blocks(n_rows, count=max(-(-n_rows // size), 1))
+
+    @property
+    def depth(self) -> int:
+        """The rows in a full block. The later blocks may be one short."""
+        return -(-self.n_rows // self.count)
+
+
+def info_nce(first: Tensor, second: Tensor, temperature: float, n_blocks: int, asked: slice = slice(None)) -> Tensor:
+    """The mean cross-entropy of row i of `first` picking row i of `second` by cosine, among the rows of its block.
+
+    Args:
+        first: Rows x width.
+        second: The same shape. It may be `first` itself, which saves work.
+        temperature: What the cosines are divided by.
+        n_blocks: How many `Blocks` the rows are dealt out to.
+        asked: Which places of each block do the picking. The others count as having no loss.
+    """
+    return _InfoNCE.apply(first, second, temperature, Blocks(len(first), n_blocks), asked)
 
 
 class _InfoNCE(torch.autograd.Function):
-    """Loss and closed-form gradient in one sweep over tiles of logits."""
+    """The loss and its gradient in one sweep over tiles of logits."""
 
     @staticmethod
-    def forward(ctx: Any, first: Tensor, second: Tensor, temperature: float, block: int, shard: Shard) -> Tensor:
-        views = (first,) if first is second else (first, second)
-        size, count = len(first), max(-(-len(first) // block), 1)
-        depth = -(-size // count)
-
-        def blocked(rows: Tensor) -> Tensor:
-            """From views x rows x width to views x blocks x rows x width."""
-            return rows.unflatten(1, (depth, count)).transpose(1, 2)
-
-        units, norms = (first.new_empty(len(views), depth * count, width) for width in (first.shape[1], 1))
-        units[:, size:], norms[:, size:] = 0, 1  # some blocks are one row short
-        for view, norm, unit in zip(views, norms[:, :size], units[:, :size], strict=True):
-            torch.div(view, torch.linalg.vector_norm(view, dim=1, keepdim=True, out=norm).clamp_(min=1e-12), out=unit)
-        real = (torch.arange(depth * count, device=first.device) < size).to(first.dtype).view(depth, count).T
-        units, grads = blocked(units), first.new_zeros(len(views), count, depth, first.shape[1])
-        a, b, grad_a, grad_b = units[0], units[-1], grads[0], grads[-1]
-        cells = TILE_CELLS if first.is_cpu else GPU_TILE_CELLS
-        loss, mine, step = first.new_zeros(()), shard.span(depth), max(cells // max(depth, 1), 256)
-        group = max(cells // max(depth, 1) ** 2, 1)
-        for some in (slice(start, start + group) for start in range(0, count, group)):
-            for low in range(mine.start, mine.stop, step):
-                rows = slice(low, min(low + step, mine.stop))
-                # Cosines are at most 1 and the temperature has a floor, so the softmax can't overflow.
-                # With beta=0 the first argument is ignored: this is a product that is scaled in the same pass.
-                shares = torch.baddbmm(loss, a[some, rows], b[some].mT, beta=0, alpha=1 / temperature)
-                own = shares.diagonal(low, 1, 2).clone()
-                shares.exp_()[:, :, -1].mul_(real[some, -1:])
-                totals = shares.sum(2)
-                loss += ((totals.log() - own) * real[some, rows]).sum()
-                shares.mul_(totals.reciprocal()[:, :, None]).diagonal(low, 1, 2).sub_(1)
-                grad_a[some, rows].baddbmm_(shares, b[some])
-                grad_b[some].baddbmm_(shares.mT, a[some, rows])
-        # Back through the normalisation.
+    def forward(ctx: Any, first: Tensor, second: Tensor, temperature: float, grid: Blocks, asked: slice) -> Tensor:
+        units, norms = _normalised_blocks([first] if first is second else [first, second], grid)
+        grads = first.new_zeros(units.shape)
+        loss = _sweep(units, grads, temperature, grid, asked)
+        # Back through the normalisation: only what is at right angles to a unit vector counts.
         ctx.grads = grads.addcmul_(units, torch.linalg.vecdot(grads, units)[..., None], value=-1)
-        ctx.divisors, ctx.size = blocked(norms) * (temperature * size), size
-        return loss / max(size, 1)
+        ctx.divisors, ctx.n_rows = norms * (temperature * grid.n_rows), grid.n_rows
+        return loss / max(grid.n_rows, 1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         by_row = ctx.grads.transpose(1, 2)
-        found = torch.mul(by_row, (grad / ctx.divisors).transpose(1, 2), out=by_row.new_empty(by_row.shape))
-        first, *second = found.flatten(1, 2)[:, : ctx.size]
+        scaled = torch.mul(by_row, (grad / ctx.divisors).transpose(1, 2), out=by_row.new_empty(by_row.shape))
+        first, *second = scaled.flatten(1, 2)[:, : ctx.n_rows]
         return first, second[0] if second else None, None, None, None
 
 
-def full_softmax(states: Tensor, table: Tensor, wanted: Tensor) -> Tensor:
-    """The summed cross-entropy of `states @ table.T`, which is never held whole."""
-    return _FullSoftmax.apply(states, table, wanted)
+def _normalised_blocks(views: list[Tensor], grid: Blocks) -> tuple[Tensor, Tensor]:
+    """The rows as unit vectors, and their lengths: views x blocks x depth x (width or 1). Spare places hold zeros."""
+    n_rows, n_places = grid.n_rows, grid.depth * grid.count
+    units = views[0].new_empty(len(views), n_places, views[0].shape[1])
+    norms = views[0].new_empty(len(views), n_places, 1)
+    units[:, n_rows:].zero_()
+    norms[:, n_rows:].fill_(1)
+    for view, norm, unit in zip(views, norms[:, :n_rows], units[:, :n_rows], strict=True):
+        torch.linalg.vector_norm(view, dim=1, keepdim=True, out=norm)
+        torch.div(view, norm.clamp_(min=MIN_NORM), out=unit)
+    shape = grid.depth, grid.count
+    return units.unflatten(1, shape).transpose(1, 2), norms.unflatten(1, shape).transpose(1, 2)
 
 
-class _FullSoftmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, states: Tensor, table: Tensor, wanted: Tensor) -> Tensor:
-        loss, grad_states, grad_table = states.new_zeros(()), torch.empty_like(states), torch.zeros_like(table)
-        for rows in blocks(len(states), max((TILE_CELLS if table.is_cpu else GPU_TILE_CELLS) // len(table), 64)):
-            logits, own = states[rows] @ table.T, wanted[rows, None]
-            logits -= logits.amax(1, keepdim=True)
-            loss -= logits.gather(1, own).sum()
-            totals = logits.exp_().sum(1, keepdim=True)
-            loss += totals.log().sum()
-            slopes = logits.scatter_add_(1, own, -totals)  # times the totals, which the narrow sides divide by
-            grad_states[rows] = slopes @ table / totals
-            grad_table.addmm_(slopes.T, states[rows] / totals)
-        ctx.grads = grad_states, grad_table
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(part * grad for part in ctx.grads), None
+def _sweep(units: Tensor, grads: Tensor, temperature: float, grid: Blocks, asked: slice) -> Tensor:
+    """The summed loss. It adds the gradient of the unit vectors, times the temperature, to `grads`."""
+    queries, keys, grad_queries, grad_keys = units[0], units[-1], grads[0], grads[-1]
+    places = torch.arange(grid.depth * grid.count, device=units.device)
+    real = (places < grid.n_rows).to(units.dtype).view(grid.depth, grid.count).T
+    cells, depth = tile_cells(units), max(grid.depth, 1)
+    tile_rows = max(cells // depth, MIN_TILE_ROWS)
+    start, stop, _ = asked.indices(grid.depth)
+    loss = units.new_zeros(())
+    for some in blocks(grid.count, cells // depth**2):
+        for low in range(start, stop, tile_rows):
+            rows = slice(low, min(low + tile_rows, stop))
+            # With beta=0 the first argument is ignored: this is a product that is scaled in the same pass.
+            logits = torch.baddbmm(loss, queries[some, rows], keys[some].mT, beta=0, alpha=1 / temperature)
+            own = logits.diagonal(low, 1, 2).clone()
+            # Cosines are at most 1 and the temperature has a floor, so this can't overflow.
+            shares = logits.exp_()
+            shares[:, :, -1].mul_(real[some, -1:])
+            totals = shares.sum(2)
+            loss += ((totals.log() - own) * real[some, rows]).sum()
+            slopes = shares.mul_(totals.reciprocal()[:, :, None])
+            slopes.diagonal(low, 1, 2).sub_(1)
+            grad_queries[some, rows].baddbmm_(slopes, keys[some])
+            grad_keys[some].baddbmm_(slopes.mT, queries[some, rows])
+    return loss

@@ -1,147 +1,186 @@
-"""What the training loop asks of a model, and the base that graph models build on."""
+"""The bases of the graph models: a table of node vectors that BPR trains, with or without a contrast."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, ClassVar, Self
 
-import numpy as np
 import torch
+from pydantic import Field, NonNegativeFloat, model_validator
 from scipy import sparse
 from torch import Tensor, nn
 
-from recray.data.interactions import Interactions, incidence
-from recray.graph.losses import Shard, bpr, info_nce
 from recray.graph.propagation import Graph, bipartite
+from recray.graph.rowwise import Rowwise
 from recray.graph.sampling import Batch, Sampler
-from recray.graph.settings import ModelSettings
 from recray.models.scorer import Embeddings, Scorer
+from recray.models.trainable import STEPS_PER_EPOCH, FitData, Model
+from recray.models.trainable_settings import Layers, TrainableSettings
 
-MIN_BATCH, STEPS_PER_EPOCH = 256, 16
+MIN_BATCH = 256
 MIN_SMOOTHED_BATCH = 32  # a smoothed start goes with a low learning rate, which needs every step on a tiny log too
 START_LENGTH = 0.2  # of smoothed starting vectors, as a root mean square
+CONTRAST_SMOOTHING, CONTRAST_RATE = 6, 0.004
+NARROW = 64  # narrower vectors grow too slowly at that rate to get past the contrast, so they keep the usual one
+
+Temperature = Annotated[float, Field(ge=0.03)]  # lower ones would overflow the softmax
 
 
-@dataclass
-class FitData:
-    """One window of events. Models hold only the items that have events in it, renumbered from 0."""
+class BprSettings(TrainableSettings):
+    """The settings of a table that BPR trains.
 
-    events: Interactions
-    edges: Interactions | None = None
-    extras: dict[str, Any] = field(default_factory=dict)  # what the model's `needs` names
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    kernel: str = "auto"
+    Attributes:
+        l2: The penalty on the squared lengths of a batch's encoded vectors.
+        smoothing: Rounds of averaging with their neighbours that the random starting vectors get.
+    """
 
-    @cached_property
-    def items(self) -> np.ndarray:
-        return np.flatnonzero(self.events.popularity)
-
-    @cached_property
-    def local(self) -> np.ndarray:
-        """Each item's number in the model, or -1."""
-        return np.where(self.events.popularity > 0, np.cumsum(self.events.popularity > 0) - 1, -1)
-
-    def pairs(self, events: Interactions) -> sparse.csr_array:
-        shape = self.events.n_users, len(self.items)
-        users, items = events.users, np.append(self.local, -1)[np.minimum(events.items, len(self.local))]
-        keep = (users < shape[0]) & (items >= 0)
-        return incidence(users[keep], items[keep], shape)
-
-    @cached_property
-    def observed(self) -> sparse.csr_array:
-        return self.pairs(self.events)
-
-    @cached_property
-    def augmented(self) -> sparse.csr_array:
-        return self.observed if self.edges is None else self.observed.maximum(self.pairs(self.edges))
-
-    def graph(self, pairs: sparse.csr_array) -> Graph:
-        return Graph(bipartite(pairs), self.device, self.kernel)
-
-    def spread(self, item_vectors: Tensor) -> np.ndarray:
-        """Back to the window's item numbers, with zeros for items that have no events."""
-        vectors = np.zeros((self.events.n_items, item_vectors.shape[1]), np.float32)
-        vectors[self.items] = item_vectors.detach().cpu().numpy()
-        return vectors
+    l2: NonNegativeFloat = 0.0
+    smoothing: int = Field(0, ge=0, le=64)
 
 
-class Model(nn.Module):
-    needs: tuple[str, ...] = ()
+class ContrastSettings(BprSettings):
+    """The settings of a contrast beside BPR.
 
-    def __init__(self, data: FitData, settings: ModelSettings) -> None:
-        super().__init__()
-        self.data, self.settings = data, settings
+    Attributes:
+        cl_weight: The contrast's weight, lambda. 0 turns it off.
+        temperature: Its temperature, tau.
+        contrast_block: A batch's nodes are contrasted within random blocks of this size.
+    """
 
-    def batches(self, shard: Shard) -> Iterable[Any]:
-        """One epoch. Every worker draws the same batches, and takes its shard of each loss."""
-        raise NotImplementedError
-
-    def loss(self, batch: Any) -> Tensor:
-        raise NotImplementedError
-
-    def scorer(self) -> Scorer:
-        raise NotImplementedError
+    cl_weight: NonNegativeFloat = 0.0
+    temperature: Temperature = 0.2
+    contrast_block: int = Field(128, ge=2)
 
 
-class GraphModel(Model):
-    """A table of node vectors, trained by BPR. Subclasses give `encode`, and may add to the loss."""
+class SmoothedContrastSettings(ContrastSettings):
+    """A strong contrast. While it is on, the start is smoothed and the rate lower; BPR alone would be under-trained."""
 
-    def __init__(self, data: FitData, settings: ModelSettings) -> None:
+    cl_weight: NonNegativeFloat = 0.1
+
+    @model_validator(mode="after")
+    def _schedule(self) -> Self:
+        if self.cl_weight and "smoothing" not in self.model_fields_set:
+            self.__dict__["smoothing"] = CONTRAST_SMOOTHING
+        if self.cl_weight and "learning_rate" not in self.model_fields_set and self.dim >= NARROW:
+            self.__dict__["learning_rate"] = CONTRAST_RATE
+        return self
+
+
+class GraphSettings(ContrastSettings):
+    """What a subclass of `GraphModel` may read, unless it has settings of its own.
+
+    Attributes:
+        layers: Hops of propagation.
+    """
+
+    layers: Layers = 2
+
+
+class BprModel(Model):
+    """A table of node vectors, trained by BPR. Subclasses give `encode`, and may add to the loss.
+
+    Nodes are numbered users first, then items.
+
+    Attributes:
+        table: Nodes x width.
+        shards_by_columns: Whether `table` is its only parameter and, outside `rowwise`, each column of the table is
+            treated alone. Workers can then hold some columns each. A subclass must say so anew, since it may mix them.
+    """
+
+    settings: BprSettings
+    shards_by_columns: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.shards_by_columns = cls.__dict__.get("shards_by_columns", False)
+
+    def __init__(self, data: FitData, settings: BprSettings) -> None:
         super().__init__(data, settings)
         self.n_users = data.events.n_users
-        table = nn.init.xavier_uniform_(torch.empty(self.n_users + len(data.items), settings.dim))
-        self.table = nn.Parameter(self._smoothed(table.to(data.device)) if settings.smoothing else table)
+        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(self.n_users + len(data.items), settings.dim)))
         self.sampler = Sampler(data.augmented, data.device)
+        self.rowwise = Rowwise()
 
-    def _smoothed(self, table: Tensor) -> Tensor:
-        """Neighbours start alike. From plain noise, a contrast drowns BPR for many epochs."""
-        for _ in range(self.settings.smoothing):
-            table.lerp_(self.graph.hop(table), 0.5)
-        return table.mul_(START_LENGTH / table.norm(dim=1).square().mean().sqrt())
+    @torch.no_grad()
+    def start(self) -> None:
+        """Smooths the table, so that neighbours start alike. From plain noise a contrast drowns BPR for many epochs."""
+        if self.settings.smoothing:
+            for _ in range(self.settings.smoothing):
+                self.table.lerp_(self.graph.hop(self.table), 0.5)
+            self.table.mul_(START_LENGTH / self.rowwise.mean_square_length(self.table).sqrt())
+
+    def graph_of(self, pairs: sparse.csr_array) -> Graph:
+        """The graph whose edges are `pairs`, a matrix of users x items."""
+        return Graph(bipartite(pairs), self.data.device, self.data.kernel)
 
     @cached_property
     def graph(self) -> Graph:
-        return self.data.graph(self.data.augmented)
-
-    def encode(self, graph: Graph, rows: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
-        """The loss beside BPR, given the encoded anchors."""
-        return 0.0
-
-    def batches(self, shard: Shard) -> Iterable[Batch]:
-        # Each step propagates over the whole graph, so a fixed number of steps keeps an epoch linear in the edges.
-        least = MIN_SMOOTHED_BATCH if self.settings.smoothing else MIN_BATCH
-        size = self.settings.batch_size or max(least, -(-self.data.augmented.nnz // STEPS_PER_EPOCH))
-        return self.sampler.epoch(size, shard, anchors=self.contrasts)
-
-    @property
-    def contrasts(self) -> bool:
-        return self.settings.cl_weight > 0
-
-    def loss(self, batch: Batch) -> Tensor:
-        encoded = self.encode(self.graph, batch.rows)
-        loss, anchors = bpr(encoded, batch.triples, batch.n_anchors, self.settings.l2, batch.shard)
-        return loss + self.added_loss(batch, anchors)
-
-    def contrast(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
-        settings = self.settings
-        return settings.cl_weight * info_nce(first, second, settings.temperature, settings.contrast_block, batch.shard)
-
-    def contrast_by_side(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
-        """Users against users, plus items against items."""
-        sizes = [batch.n_anchor_users, len(first) - batch.n_anchor_users]
-        (users, items), (other_users, other_items) = first.split(sizes), second.split(sizes)
-        return self.contrast(users, other_users, batch) + self.contrast(items, other_items, batch)
+        """The graph that training propagates over. It has any added edges."""
+        return self.graph_of(self.data.augmented)
 
     @property
     def served_graph(self) -> Graph:
+        """The graph that gives the served vectors."""
         return self.graph
 
+    @property
+    def contrasts(self) -> bool:
+        """Whether batches need their anchors listed."""
+        return False
+
+    def encode(self, graph: Graph, rows: Tensor) -> Tensor:
+        """The vectors, over `graph`, of the nodes that `rows` numbers. Their inner products are the scores."""
+        raise NotImplementedError
+
+    def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor | float:
+        """The loss beside BPR. `anchors` holds the encoded vectors of `batch.anchors`."""
+        return 0.0
+
+    def batches(self) -> Iterable[Batch]:
+        """Each edge once, with an item that its user lacks."""
+        # Each step propagates over the whole graph, so a fixed number of steps keeps an epoch linear in the edges.
+        least = MIN_SMOOTHED_BATCH if self.settings.smoothing else MIN_BATCH
+        edges_per_step = -(-self.data.augmented.nnz // STEPS_PER_EPOCH)
+        return self.sampler.epoch(self.settings.batch_size or max(least, edges_per_step), anchors=self.contrasts)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """BPR over the triples of `batch`, plus `added_loss`."""
+        encoded = self.encode(self.graph, batch.rows)
+        loss, anchors = self.rowwise.bpr(encoded, batch.triples, batch.n_anchors, self.settings.l2)
+        return loss + self.added_loss(batch, anchors)
+
     def scorer(self) -> Scorer:
+        """Every node's encoded vector."""
         nodes = self.encode(self.served_graph, self.served_graph.nodes).detach()
-        users = nodes[: self.n_users].cpu().numpy().copy()
-        return Embeddings(self.data.spread(nodes[self.n_users :]), self.data.local >= 0, users)
+        users, items = nodes[: self.n_users], nodes[self.n_users :]
+        return Embeddings(self.data.spread(items), self.data.trained, users.cpu().numpy().copy())
+
+
+class ContrastModel(BprModel):
+    """A `BprModel` whose `added_loss` can contrast two views of a batch's anchors."""
+
+    settings: ContrastSettings
+
+    @property
+    def contrasts(self) -> bool:
+        """Whether the contrast is on."""
+        return self.settings.cl_weight > 0
+
+    def contrast(self, first: Tensor, second: Tensor) -> Tensor:
+        """Lambda times the InfoNCE in which each row of `first` should pick the same row of `second`."""
+        settings = self.settings
+        return settings.cl_weight * self.rowwise.info_nce(first, second, settings.temperature, settings.contrast_block)
+
+    def contrast_by_side(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        """The `contrast` of two views of the anchors of `batch`: users among users, plus items among items."""
+        sizes = [batch.n_anchor_users, len(first) - batch.n_anchor_users]
+        first_users, first_items = first.split(sizes)
+        second_users, second_items = second.split(sizes)
+        return self.contrast(first_users, second_users) + self.contrast(first_items, second_items)
+
+
+class GraphModel(ContrastModel):
+    """The base for your own graph model: give `encode`, and perhaps `added_loss`."""
+
+    settings: GraphSettings

@@ -1,111 +1,125 @@
-"""Settings of a trained model, and of the workers that train it."""
+"""The `model`, `retriever` and `train` groups of a job's settings. Each model's own are beside the model."""
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from recray.base.settings import Settings
+from recray.graph.models import MODELS, load_model
+from recray.graph.source import source_digest
+from recray.models.trainable_settings import TrainableSettings
 
-_CONTRAST = {"cl_weight": 0.1, "temperature": 0.2}
-# These have a schedule of their own while their contrast is on. BPR alone would be under-trained by it.
-_CONTRASTIVE = ("votegcl", "sgl", "simgcl", "xsimgcl", "graphaug")
-SMOOTHING, CONTRAST_RATE = 6, 0.004
-NARROW = 64  # narrower vectors grow too slowly at that rate to get past the contrast, so they keep the usual one
-# Where a model's defaults differ from the fields' own.
-OWN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "mf": {"l2": 0.01},
-    "ngcf": {"dim": 128, "learning_rate": 0.005, "dropout": 0.1},
-    "lightgcn": {"l2": 0.003},
-    "votegcl": _CONTRAST,
-    "sgl": _CONTRAST | {"dropout": 0.1},
-    "simgcl": _CONTRAST | {"noise": 0.1},
-    "xsimgcl": _CONTRAST | {"temperature": 0.15, "noise": 0.2},
-    "graphda": {"l2": 0.003},
-    "graphaug": _CONTRAST | {"temperature": 0.9},
-    "rlmrec": {"cl_weight": 0.01},
-    "rlmrec-gen": {"cl_weight": 0.1, "dropout": 0.1},
-    "kar": {},
-    "llmrec": {},
-    "sasrec": {"dim": 64, "learning_rate": 0.003, "dropout": 0.1, "patience": 4, "eval_every": 2},
-}
-WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))  # by training events
-_SHARED = (
-    "dim",
-    "layers",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "smoothing",
-    "patience",
-    "eval_every",
-    "choose_at",
-    "l2",
-    "contrast_block",
-)
+if TYPE_CHECKING:
+    from recray.models.trainable import Model
+
+OWN_DEFAULTS = MODELS
+# The widest default vectors for a log of at most so many training events.
+WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))
+# What a rival takes over where the user has changed it, so that the comparison is fair.
+SHARED_WITH_RIVALS = (*TrainableSettings.model_fields, "layers", "smoothing", "l2", "contrast_block")
 
 
-class ModelSettings(Settings):
+def _declaring_classes() -> dict[str, type[TrainableSettings]]:
+    """For each key that a listed model has, a settings class that declares it. This imports every model."""
+    classes = [load_model(name).settings_class() for name in MODELS]
+    return {key: declaring for declaring in classes for key in declaring.model_fields}
+
+
+class ModelSettings(TrainableSettings):
+    """A model's name and its settings, as a job gives them. Making one imports the model's module.
+
+    The named model's own settings class checks the keys and fills in the defaults, and all are attributes here.
+    A key that only other models have is checked and kept but never read, so one job file serves several models.
+
+    Attributes:
+        name: One of `MODELS`, or "module:Class".
+    """
+
+    model_config = ConfigDict(extra="allow")
+
     name: str = "votegcl"
-    backbone: Literal["lightgcn", "ngcf", "xsimgcl"] = "lightgcn"
-    dim: int = Field(256, ge=1, le=4096)
-    layers: int = Field(2, ge=0, le=16)
-    epochs: int = Field(40, ge=1)
-    batch_size: int | None = Field(None, ge=1)
-    learning_rate: float = Field(0.01, gt=0)
-    smoothing: int = Field(0, ge=0, le=64)
-    l2: float = Field(0.0, ge=0)
-    patience: int | None = Field(8, ge=1)
-    eval_every: int = Field(4, ge=1)
-    choose_at: int | None = Field(None, ge=1, le=1000)
-    cl_weight: float = Field(0.0, ge=0)
-    temperature: float = Field(0.2, ge=0.03)
-    contrast_block: int = Field(128, ge=2)
-    noise: float = Field(0.0, ge=0)
-    dropout: float = Field(0.0, ge=0, lt=1)
-    served_graph: Literal["augmented", "observed"] = "augmented"
-    readout: Literal["mean", "last"] = "mean"
-    max_length: int = Field(200, ge=2)
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """Every key that some listed model has."""
+        return ["name", *_declaring_classes()]
 
     @model_validator(mode="after")
-    def _own_defaults(self) -> Self:
-        if self.name not in OWN_DEFAULTS and ":" not in self.name:
-            raise ValueError(f"unknown name {self.name!r}; choose from {', '.join(OWN_DEFAULTS)}, or give module:Class")
-        own = (OWN_DEFAULTS[self.backbone] if self.name == "votegcl" else {}) | OWN_DEFAULTS.get(self.name, {})
-        if self.name in _CONTRASTIVE and (self.cl_weight or "cl_weight" not in self.model_fields_set):
-            own |= {"smoothing": SMOOTHING} | ({"learning_rate": CONTRAST_RATE} if self.dim >= NARROW else {})
-        # They are not marked as given, so that a later change of `name` brings its own.
-        self.__dict__.update({key: value for key, value in own.items() if key not in self.model_fields_set})
+    def _fill_in_the_models_defaults(self) -> Self:
+        own_class = self.model_class.settings_class()
+        given = {key: value for key, value in self._values().items() if key in self.model_fields_set}
+        checked = {}
+        for key in given.keys() - own_class.model_fields.keys():
+            if declaring := _declaring_classes().get(key):  # else the model's own class refuses it
+                checked[key] = getattr(declaring.model_validate({key: given.pop(key)}), key)
+        # Defaults are not marked as given, so that a later change of `name` brings its own.
+        assert self.model_extra is not None
+        for key, value in (dict(own_class.model_validate(given)) | checked).items():
+            (self.__dict__ if key in type(self).model_fields else self.model_extra)[key] = value
         return self
+
+    def _values(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key != "name"}
+
+    @property
+    def model_class(self) -> type[Model]:
+        """The class that is trained. Its flags say what it needs and what it can do."""
+        return load_model(self.name).variant(self._values())
+
+    @property
+    def own(self) -> TrainableSettings:
+        """The settings that the model reads, as an instance of its own settings class."""
+        own_class, values = self.model_class.settings_class(), self._values()
+        return own_class.model_validate({key: values[key] for key in own_class.model_fields})
 
     @property
     def key(self) -> dict[str, Any]:
-        """What names a fit in the store. Stores from 0.1.0 hold their fits under keys that lack `smoothing`."""
-        return self.model_dump(mode="json", exclude=None if self.smoothing else {"smoothing"})
+        """What names a fit in the store: the settings that the model reads, and the source of a user's own model."""
+        key = {"name": self.name} | self.own.model_dump(mode="json")
+        return key if self.name in MODELS else key | {"source": source_digest(self.model_class)}
 
     def sized(self, n_events: int) -> Self:
-        """Unless it was given, the width narrows on a large log, where time and memory count for more."""
+        """Narrows the default width for a log of `n_events`: on a large one, time and memory count for more."""
         if "dim" in self.model_fields_set:
             return self
-        return self.model_copy(update={"dim": min(self.dim, next(dim for most, dim in WIDTHS if n_events <= most))})
+        widest = next(dim for most_events, dim in WIDTHS if n_events <= most_events)
+        return self.model_copy(update={"dim": min(self.dim, widest)})
 
     def rival(self, name: str) -> ModelSettings:
-        """Another model with this one's width and the changes to its schedule, and its own defaults for the rest.
+        """The model `name` with this one's width and the changes to its schedule, and its own defaults for the rest.
 
-        Changes are told by value, so that a run's config.yaml, which names every setting, gives the same rivals.
+        Between a sequence model and a graph model, only the number of epochs passes. Changes are told by value, so
+        that a run's config.yaml, which names every setting, gives the same rivals as the job did.
         """
-        usual = ModelSettings(name=self.name, backbone=self.backbone, dim=self.dim, cl_weight=self.cl_weight)
-        keys = _SHARED if (name == "sasrec") == (self.name == "sasrec") else ("epochs",)
-        own = {key: getattr(self, key) for key in keys if key == "dim" or getattr(self, key) != getattr(usual, key)}
-        return ModelSettings(name=name, **own)
+        values = self._values()
+        unshared = {key: value for key, value in values.items() if key not in SHARED_WITH_RIVALS}
+        usual = ModelSettings(name=self.name, dim=self.dim, **unshared)._values()
+        changed = {key: value for key, value in values.items() if key not in usual or value != usual[key]}
+        if load_model(name).reads_history == self.model_class.reads_history:
+            passed = {"dim": self.dim} | {key: changed[key] for key in SHARED_WITH_RIVALS if key in changed}
+        else:
+            passed = {"epochs": self.epochs} if "epochs" in changed else {}
+        return ModelSettings.model_validate({"name": name} | passed)
 
 
 class RetrieverSettings(ModelSettings):
+    """The model that makes the shortlists for the votes."""
+
     name: str = "lightgcn"
 
 
 class TrainSettings(Settings):
+    """Where models are trained.
+
+    Attributes:
+        workers: Ray Train workers that share each fit.
+        device: "auto" takes GPUs if the cluster has any.
+        kernel: What sums over a graph's neighbours. "auto" takes DGL where it has the device and is the faster.
+        runtime_env: A YAML file with a Ray runtime environment for the workers.
+    """
+
     workers: int = Field(1, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     kernel: Literal["auto", "dgl", "torch"] = "auto"

@@ -41,6 +41,7 @@ def _sums(
     out: np.ndarray,
     threads: int,
 ) -> None:
+    """For each stripe of targets, lists the rows of `values` that reach them, and then sums those."""
     for thread in numba.prange(threads):
         starts = np.zeros(STRIPE + 1, np.int64)
         for first in range(thread * STRIPE, len(targets), threads * STRIPE):
@@ -55,7 +56,7 @@ def _sums(
                     other = indices[entry]
                     listed[count] = slot = slots[other]
                     weights[count] = scale * source[other]
-                    count += np.uint64(slot >= 0)
+                    count += np.uint64(slot >= 0)  # with no branch: an absent neighbour is overwritten
                 listed[count], weights[count] = slots[node], own[node]
                 count += np.uint64(slots[node] >= 0 and own[node] != 0)
                 starts[row + 1] = count
@@ -69,9 +70,11 @@ def _sums(
 
 def _slotted(rows: Rows, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each node's place among the values, or -1; and the values."""
-    (nodes, values), slots = rows, np.full(n_nodes, -1, np.int32)
+    nodes, values = rows
+    slots = np.full(n_nodes, -1, np.int32)
     slots[nodes.numpy()] = np.arange(len(nodes), dtype=np.int32)
-    if np.count_nonzero(slots >= 0) < len(nodes):
+    has_repeats = np.count_nonzero(slots >= 0) < len(nodes)
+    if has_repeats:
         values = torch.zeros_like(values).index_add_(0, torch.from_numpy(slots)[nodes], values)
     return slots, values.contiguous().numpy()
 
@@ -79,11 +82,21 @@ def _slotted(rows: Rows, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
 def partial_sum(
     csr: tuple[Tensor, Tensor], weights: Weights, targets: Tensor, given: Rows, added: Rows | None, share: float
 ) -> Tensor:
-    """The targets' rows of the weighted adjacency @ given + share * added."""
+    """The targets' rows of the weighted adjacency @ given + share * added.
+
+    Args:
+        csr: The adjacency's row starts and neighbours, as int32.
+        weights: How it is scaled.
+        targets: The nodes whose rows are wanted.
+        given: What it multiplies.
+        added: What is added to the product, if anything.
+        share: The factor of `added`.
+    """
     out, n_nodes = torch.empty(len(targets), given.values.shape[1]), len(weights.own)
     indptr, indices = (part.numpy().view(np.uint32) for part in csr)
     target, source, own = (part.numpy().ravel() for part in weights)
-    first, second = _slotted(given, n_nodes), _slotted(added or Rows(targets[:0], out[:0]), n_nodes)
+    nothing = Rows(targets[:0], out[:0])
+    multiplied, summand = _slotted(given, n_nodes), _slotted(added or nothing, n_nodes)
     nodes, factor = targets.contiguous().numpy(), np.float32(share)
-    _sums(indptr, indices, target, source, own, nodes, *first, *second, factor, out.numpy(), share_threads())
+    _sums(indptr, indices, target, source, own, nodes, *multiplied, *summand, factor, out.numpy(), share_threads())
     return out

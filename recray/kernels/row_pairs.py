@@ -5,8 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recray.kernels import row_sums
-from recray.kernels.row_sums import AHEAD, STRIPE, share_threads, sum_rows
+from recray.kernels.row_sums import AHEAD, STRIPE, can_take, share_threads, sum_rows
 
 
 @numba.njit(cache=True, parallel=True, fastmath={"reassoc", "contract"})
@@ -22,6 +21,7 @@ def _dots(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.nda
 def _sums(
     values: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, out: np.ndarray, threads: int
 ) -> None:
+    # A counting sort turns the pairs into a CSR matrix. Filling a row moves its start up by one place.
     starts = np.zeros(len(out) + 2, np.int64)
     for row in rows:
         starts[row + 2] += 1
@@ -29,15 +29,16 @@ def _sums(
     listed, ordered = np.empty(len(rows) + AHEAD, np.int32), np.empty_like(weights)
     for pair, row in enumerate(rows):
         at = starts[row + 1]
-        listed[at], ordered[at], starts[row + 1] = columns[pair], weights[pair], at + 1
+        listed[at], ordered[at] = columns[pair], weights[pair]
+        starts[row + 1] = at + 1
     for thread in numba.prange(threads):
         for first in range(thread * STRIPE, len(out), threads * STRIPE):
             sum_rows(out[first : first + STRIPE], values, starts[first:], listed, ordered)
 
 
 def pair_dots(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """For each pair, values[row] . values[column]."""
-    if not row_sums.can_take(values):
+    """For each pair of `rows` and `columns`, values[row] . values[column]."""
+    if not can_take(values):
         return torch.linalg.vecdot(values.index_select(0, rows), values.index_select(0, columns))
     share_threads()
     out = values.new_empty(len(rows))
@@ -46,8 +47,8 @@ def pair_dots(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def pair_sums(values: Tensor, rows: Tensor, columns: Tensor, weights: Tensor) -> Tensor:
-    """For each row, the sum of weight * values[column] over its pairs."""
-    if not row_sums.can_take(values):
+    """For each row of `values`, the sum of weight * values[column] over its entries in the three lists."""
+    if not can_take(values):
         return torch.zeros_like(values).index_add_(0, rows, values.index_select(0, columns).mul_(weights[:, None]))
     out = values.new_empty(values.shape)
     _sums(values.contiguous().numpy(), rows.numpy(), columns.numpy(), weights.numpy(), out.numpy(), share_threads())

@@ -16,12 +16,14 @@ LINE = 16  # floats in a cache line
 
 
 def can_take(values: torch.Tensor) -> bool:
+    """Whether the compiled loops can work on `values`. Otherwise torch's own operations do."""
     return values.is_cpu and values.dtype == torch.float32
 
 
 def share_threads() -> int:
-    """Gives numba as many threads as torch has."""
-    numba.set_num_threads(threads := min(torch.get_num_threads(), MOST_THREADS))
+    """Gives numba as many threads as torch has, and returns their number."""
+    threads = min(torch.get_num_threads(), MOST_THREADS)
+    numba.set_num_threads(threads)
     return threads
 
 
@@ -64,18 +66,20 @@ def _adder(lanes: int) -> Any:
     return intrinsic(lambda typing, out, values, listed, weights, row, column, low, high: (signature, emit))
 
 
-_add_64, _add_16, _add_1 = map(_adder, (64, 16, 1))
+_add_64, _add_32, _add_16, _add_1 = map(_adder, (64, 32, 16, 1))
 
 
 @numba.njit(cache=True)
 def sum_rows(out: np.ndarray, values: np.ndarray, starts: np.ndarray, listed: np.ndarray, weights: np.ndarray) -> None:
-    """Sets `out` to the CSR matrix (weights, listed, starts) times `values`."""
+    """Sets `out` to the CSR matrix (weights, listed, starts) times `values`, in the widest spans that fit."""
     width = values.shape[1]
     for row in range(len(out)):
         low, high = starts[row], starts[row + 1]
         for column in range(0, width - 63, 64):
             _add_64(out, values, listed, weights, row, column, low, high)
-        for column in range(width - width % 64, width - 15, 16):
+        for column in range(width - width % 64, width - 31, 32):
+            _add_32(out, values, listed, weights, row, column, low, high)
+        for column in range(width - width % 32, width - 15, 16):
             _add_16(out, values, listed, weights, row, column, low, high)
         for column in range(width - width % 16, width):
             _add_1(out, values, listed, weights, row, column, low, high)

@@ -1,93 +1,23 @@
-"""One contract for every model, then each model's own maths beside a dense computation."""
+"""Each model's own maths beside a dense computation."""
 
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from recray.base import codec
-from recray.data.interactions import Interactions
-from recray.graph.losses import Shard
-from recray.graph.model import FitData
-from recray.graph.models import MODELS, model_class
 from recray.graph.models.graphda import LINKS, rebuilt
-from recray.graph.models.profiled import Profiles
-from recray.graph.settings import ModelSettings
-from recray.models.scorer import Embeddings, Rules
-from recray.training.loop import Training
+from tests.graph.toy import EDGES, EVENTS, EXTRAS, ITEM_TEXT, PROFILED_USERS, USER_TEXT, USERS, training
 from tests.plain import dense_operator, normalised, plain_info_nce, same
-from tests.support import planted
 
-EVENTS = planted()
-USERS, ITEMS = np.arange(80), np.arange(60)
-EDGES = Interactions.of_pairs(USERS[:20], USERS[:20] % 4 + 4 * (USERS[:20] % 15), 80, 60)
-GROUP = [
-    (np.eye(4)[ids % 4] + np.random.default_rng(0).normal(0, 0.1, (len(ids), 4))).astype("f4") for ids in (USERS, ITEMS)
-]
-EXTRAS = {
-    "profiles": Profiles(*GROUP),
-    "factors": Profiles(*GROUP),
-    "triples": np.column_stack([USERS, USERS % 4, (USERS + 1) % 4]),
-    "teacher": Embeddings(GROUP[1], np.ones(60, bool), GROUP[0]),
-}
-VARIANTS = {name: {"name": name} for name in MODELS}
-VARIANTS |= {f"votegcl over {name}": {"backbone": name} for name in ("lightgcn", "ngcf", "xsimgcl")}
-VARIANTS["from outside"] = {"name": "recray.graph.models.mf:MF"}
-
-
-def training(variant, targets=None, length=None, events=EVENTS, **changes):
-    settings = ModelSettings(
-        **{"dim": 16, "epochs": 25, "batch_size": 128, "patience": None} | VARIANTS[variant] | changes
-    )
-    return Training(
-        FitData(events, EDGES if settings.name == "votegcl" else None, EXTRAS), settings, 0, targets, length
-    )
-
-
-def finish(run):
-    while not run.done:
-        run.step()
-    return run.result()
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_it_finds_the_planted_groups_and_survives_saving(variant):
-    rate = 2 * ModelSettings(**VARIANTS[variant]).learning_rate
-    scorer, queries = finish(training(variant, learning_rate=rate)).scorer, EVENTS.queries(USERS)
-    top = scorer.top(queries, 3, Rules.unseen(queries))
-    assert (top.items % 4 == USERS[:, None] % 4).mean() > 0.6  # 0.12 by chance
-    assert not EVENTS.matrix.toarray()[USERS[:, None], top.items].any()
-    np.testing.assert_allclose(scorer.score(queries, top.items), top.scores, atol=1e-4)
-    np.testing.assert_array_equal(
-        codec.decode(codec.encode(scorer)).top(queries, 3, Rules.unseen(queries)).items, top.items
-    )
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_resumed_equals_uninterrupted(variant):
-    targets = planted(length=1, seed=1)
-    whole, first, second = (training(variant, targets, epochs=4, eval_every=2) for _ in range(3))
-    expected = finish(whole)
-    first.step(), first.step()
-    second.restore(codec.decode(codec.encode(first.checkpoint())))
-    assert codec.encode(finish(second)) == codec.encode(expected)
-    assert [point["loss"] for point in second.curve] == [point["loss"] for point in whole.curve]
-
-
-def test_it_stops_early_and_keeps_the_best_epoch():
-    run = training("lightgcn", planted(length=1, seed=1), epochs=500, eval_every=1, patience=3)
-    best, scores = finish(run).best_epoch, [point["criterion"] for point in run.curve]
-    assert (scores[best - 1], run.epoch) == (max(scores), best + 3)
-
-
-def test_a_refit_has_the_given_length_and_marks_the_items_that_it_never_saw():
-    fitted = finish(training("lightgcn", length=7, events=EVENTS.where(EVENTS.items != 7)))
-    assert (fitted.best_epoch, np.flatnonzero(~fitted.scorer.trained).tolist()) == (7, [7])
+OPERATOR = dense_operator(EVENTS.matrix)
+ALL = torch.arange(140)
+TEXT = torch.tensor(np.vstack([USER_TEXT * (USERS < PROFILED_USERS)[:, None], ITEM_TEXT]))
 
 
 def model_and_batch(variant, **changes):
     model = training(variant, contrast_block=4096, **changes).model
-    return model, next(iter(model.batches(Shard())))
+    return model, next(iter(model.batches()))
 
 
 def layer_mean(operator, table):
@@ -103,10 +33,6 @@ def by_side(first, second, batch, temperature):
     return sum(plain_info_nce(first[side], second[side], temperature) for side in sides)
 
 
-OPERATOR = dense_operator(EVENTS.matrix)
-ALL = torch.arange(140)
-
-
 def test_mf_and_lightgcn():
     for name, encode in (("mf", lambda table: table), ("lightgcn", lambda table: layer_mean(OPERATOR, table))):
         model, batch = model_and_batch(name, l2=0)
@@ -114,7 +40,7 @@ def test_mf_and_lightgcn():
 
 
 def test_votegcl():
-    model, batch = model_and_batch("votegcl over lightgcn", cl_weight=0.3, l2=0)
+    model, batch = model_and_batch("votegcl", cl_weight=0.3, l2=0)
     augmented = layer_mean(dense_operator(EVENTS.matrix.maximum(EDGES.matrix)), model.table)
     contrast = plain_info_nce(augmented[batch.anchors], layer_mean(OPERATOR, model.table)[batch.anchors], 0.2)
     same(model.loss(batch), plain_bpr(augmented, batch) + 0.3 * contrast, model.table)
@@ -122,21 +48,14 @@ def test_votegcl():
 
 @pytest.mark.parametrize("rounds", [1, 6, 64])
 def test_smoothing_averages_the_start_over_the_graph_with_its_added_edges(rounds):
-    noise, found = (training("votegcl over lightgcn", smoothing=n).model.table.detach() for n in (0, rounds))
+    noise, found = (training("votegcl", smoothing=n).model.table.detach() for n in (0, rounds))
     step = (torch.eye(140) + dense_operator(EVENTS.matrix.maximum(EDGES.matrix))) / 2
     expected = torch.linalg.matrix_power(step, rounds) @ noise
     torch.testing.assert_close(found, expected * 0.2 * 140**0.5 / expected.norm(), atol=1e-5, rtol=1e-3)
 
 
-def test_the_default_schedule_learns_a_tiny_log():
-    events = planted(n_users=40)
-    queries, run = events.queries(USERS[:40]), Training(FitData(events), ModelSettings(dim=64), 0)
-    top = finish(run).scorer.top(queries, 3, Rules.unseen(queries))
-    assert (top.items % 4 == USERS[:40, None] % 4).mean() > 0.9
-
-
 def test_the_served_graph_and_the_readout_are_settings():
-    model, _ = model_and_batch("votegcl over lightgcn", served_graph="observed", readout="last")
+    model, _ = model_and_batch("votegcl", served_graph="observed", readout="last")
     np.testing.assert_allclose(
         model.scorer().user_vectors, (OPERATOR @ OPERATOR @ model.table).detach()[:80], atol=1e-6
     )
@@ -185,65 +104,108 @@ def test_the_noisy_models(name):
 
 
 def test_graphda():
-    nodes, expected = np.vstack(GROUP), np.zeros((140, 140))
+    nodes, expected = np.vstack([USER_TEXT, ITEM_TEXT]), np.zeros((140, 140))
     scores = nodes @ nodes.T - np.diag(np.full(140, np.inf))
     for node in range(140):
         for side in (np.arange(80), np.arange(80, 140)):
             expected[node, side[np.argsort(-scores[node, side])[:LINKS]]] = 1
-    np.testing.assert_array_equal(rebuilt(*GROUP).toarray(), np.maximum(expected, expected.T))
+    np.testing.assert_array_equal(rebuilt(USER_TEXT, ITEM_TEXT).toarray(), np.maximum(expected, expected.T))
 
 
-def test_graphaug():
+def test_graphaug(monkeypatch):
     model, batch = model_and_batch("graphaug")
-    weights, adjacency = torch.rand(720, requires_grad=True), torch.zeros(140, 140)
-    adjacency[model.ends] = weights
-    operator = OPERATOR * (adjacency + adjacency.T)
-    same(model.mix_hop(model.weighted_hop(weights)), layer_mean(operator, model.table), model.table, weights)
-    model.loss(batch).backward()
-    assert model.edge_part.weight.grad.abs().sum() > 0
+    monkeypatch.setattr("recray.graph.models.graphaug.BOTTLENECK", 0.01)  # large enough for an error to show
+    torch.nn.init.normal_(model.mix)
+    users, items = (torch.tensor(ends).long() for ends in EVENTS.matrix.nonzero())
+    items += 80
+
+    def mixed(operator):
+        powers = torch.stack([model.table, operator @ model.table, operator @ operator @ model.table])
+        return (model.mix.softmax(0)[:, None] * powers).sum(0)
+
+    def drawn_view(logits):
+        uniform = torch.rand(len(logits))
+        weights = torch.sigmoid(logits + uniform.log() - (1 - uniform).log())
+        kept = torch.zeros(140, 140).index_put((users, items), torch.where(weights > 0.2, weights, 0))
+        return mixed(OPERATOR * (kept + kept.T))
+
+    clean = mixed(OPERATOR)
+    hidden = model.node_part(clean.detach()[users]) + model.node_part(clean.detach()[items])
+    logits = model.edge_part(hidden.relu())[:, 0]
+    torch.manual_seed(1)
+    first, second = drawn_view(logits), drawn_view(logits)
+    centre, spread = ((first + second) / 2)[batch.anchors].chunk(2, dim=1)
+    divergence = kl_divergence(Normal(centre, functional.softplus(spread)), Normal(0, 1)).sum(1).mean()
+    expected = plain_bpr(clean, batch) + 0.1 * by_side(first, second, batch, 0.9) + 0.01 * divergence
+    torch.manual_seed(1)
+    same(model.loss(batch), expected, *model.parameters())
 
 
-def test_rlmrec():
-    profiles = torch.tensor(np.vstack(GROUP))
+def test_rlmrec_contrasts_the_anchors_that_have_a_profile():
     model, batch = model_and_batch("rlmrec")
     nodes = layer_mean(OPERATOR, model.table)
-    contrast = plain_info_nce(nodes[batch.anchors], model.mapping(profiles[batch.anchors]), 0.2)
+    known = batch.anchors[TEXT[batch.anchors].any(1)]
+    assert len(known) < len(batch.anchors)
+    contrast = plain_info_nce(nodes[known], model.mapping(TEXT[known]), 0.2)
     same(model.loss(batch), plain_bpr(nodes, batch) + 0.01 * contrast, *model.parameters())
-    model, batch = model_and_batch("rlmrec-gen")
-    loss = model.loss(batch)
-    nodes = layer_mean(OPERATOR, model.table * ~model.masked + model.mask * model.masked)
-    masked = batch.anchors[model.masked[batch.anchors, 0]]
-    same(
-        loss,
-        plain_bpr(nodes, batch) + 0.1 * plain_info_nce(model.mapping(nodes[masked]), profiles[masked], 0.2),
-        *model.parameters(),
-    )
+
+
+def test_rlmrec_gen_rebuilds_the_profiles_of_the_masked_anchors():
+    model, batch = model_and_batch("rlmrec-gen", dropout=0.4)
+    nodes = layer_mean(OPERATOR, model.table * ~batch.masked + model.mask * batch.masked)
+    known = batch.anchors[batch.masked[batch.anchors, 0] & TEXT[batch.anchors].any(1)]
+    contrast = plain_info_nce(model.mapping(nodes[known]), TEXT[known], 0.2)
+    same(model.loss(batch), plain_bpr(nodes, batch) + 0.1 * contrast, *model.parameters())
 
 
 def test_kar():
     model, _ = model_and_batch("kar")
+    found, graphs_part = model.encode(model.graph, ALL), layer_mean(OPERATOR, model.table)
     for node, side, experts in ((3, 0, [0, 1, 2, 3, 4, 5, 6]), (90, 1, [0, 1, 7, 8, 9, 10, 11])):
-        text = torch.tensor(np.vstack(GROUP)[node])
-        mixed = sum(
-            weight * model.experts[at](text)
-            for weight, at in zip(model.gates[side](text).softmax(0), experts, strict=True)
-        )
-        same(model.encode(model.graph, ALL)[node], layer_mean(OPERATOR, model.table)[node] + mixed, model.table)
+        gates = model.gates[side](TEXT[node]).softmax(0)
+        mixed = sum(gate * model.experts[at](TEXT[node]) for gate, at in zip(gates, experts, strict=True))
+        same(found[node], graphs_part[node] + mixed, model.table)
+    same(found[PROFILED_USERS], graphs_part[PROFILED_USERS], model.table)
 
 
 def test_llmrec():
-    model, _ = model_and_batch("llmrec")
-    text = functional.normalize(layer_mean(OPERATOR, model.projection(torch.tensor(np.vstack(GROUP)))))
-    same(model.encode(model.graph, ALL), layer_mean(OPERATOR, model.table) + 0.2 * text, *model.parameters())
+    model, batch = model_and_batch("llmrec")
+    text = functional.normalize(layer_mean(OPERATOR, model.projection(TEXT)))
+    nodes = layer_mean(OPERATOR, model.table) + 0.2 * text
+    torch.manual_seed(1)
+    drawn = EXTRAS["triples"][torch.randperm(80)[:13].numpy()]  # a tenth of the batch of 128
+    losses = [-functional.logsigmoid(nodes[u] @ (nodes[80 + liked] - nodes[80 + other])) for u, liked, other in drawn]
+    expected = plain_bpr(nodes, batch) + sum(sorted(losses)[-4:]) / 128
+    torch.manual_seed(1)
+    same(model.loss(batch), expected, *model.parameters())
+
+
+UNEVEN = EVENTS.where(EVENTS.steps_back <= EVENTS.users % 8)
+
+
+def history(model, user):
+    return torch.tensor(model.data.local[UNEVEN.items[UNEVEN.indptr[user] : UNEVEN.indptr[user + 1]]])
 
 
 def test_sasrec_predicts_each_step_from_the_steps_before_it():
-    events = EVENTS.where(EVENTS.steps_back <= 2 + EVENTS.users % 6)
-    model = model_class(settings := ModelSettings(name="sasrec", dim=8, dropout=0))(FitData(events), settings)
+    model, batch = model_and_batch("sasrec", events=UNEVEN, dim=8, dropout=0, max_length=5)
     losses = []
-    for user in range(6):
-        items = torch.tensor(model.data.local[events.items[events.indptr[user] : events.indptr[user + 1]]])
+    for user in USERS:
+        items = history(model, user)[-6:]
         for step in range(1, len(items)):
             state = model.encoder(model.table[items[None, :step]])[0, -1]
             losses.append(functional.cross_entropy(model.table @ state, items[step]))
-    same(model.loss((events.queries(USERS[:6]), Shard())), torch.stack(losses).mean(), model.table)
+    same(model.loss(batch), torch.stack(losses).mean(), model.table)
+    same(sum(map(model.loss, model.split(batch, 3))), model.loss(batch), model.table)
+
+
+@pytest.mark.parametrize("layers", [0, 1, 3])
+def test_sasrecs_scorer_in_numpy_gives_the_states_of_torchs_encoder(layers):
+    model = training("sasrec", events=UNEVEN, layers=layers, max_length=5).model.eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.normal_(std=0.5)
+        expected = [model.encoder(model.table[history(model, user)[None, -5:]])[0, -1] for user in USERS]
+        found = model.scorer().query_vectors(UNEVEN.queries(USERS))
+        np.testing.assert_allclose(found, torch.stack(expected), atol=1e-4)
+        assert not model.scorer().query_vectors(UNEVEN.queries(USERS).latest(0)).any()

@@ -1,52 +1,59 @@
-"""The trainable models, by name."""
+"""The list of trained models. A model's module, and with it torch, is imported only once a job names the model."""
+
+from __future__ import annotations
 
 import importlib
+from typing import TYPE_CHECKING
 
 from recray.base.errors import InputError
-from recray.graph.model import Model
-from recray.graph.models.graphaug import GraphAug
-from recray.graph.models.graphda import GraphDA
-from recray.graph.models.kar import KAR
-from recray.graph.models.lightgcn import LightGCN
-from recray.graph.models.llmrec import LLMRec
-from recray.graph.models.mf import MF
-from recray.graph.models.ngcf import NGCF
-from recray.graph.models.rlmrec import RLMRecCon, RLMRecGen
-from recray.graph.models.sasrec import SASRec
-from recray.graph.models.sgl import SGL
-from recray.graph.models.simgcl import SimGCL
-from recray.graph.models.votegcl import VoteGCL, VoteNGCF, VoteXSimGCL
-from recray.graph.models.xsimgcl import XSimGCL
-from recray.graph.settings import ModelSettings
 
-MODELS: dict[str, type[Model]] = {
-    "mf": MF,
-    "ngcf": NGCF,
-    "lightgcn": LightGCN,
-    "sgl": SGL,
-    "simgcl": SimGCL,
-    "xsimgcl": XSimGCL,
-    "graphda": GraphDA,
-    "graphaug": GraphAug,
-    "rlmrec": RLMRecCon,
-    "rlmrec-gen": RLMRecGen,
-    "kar": KAR,
-    "llmrec": LLMRec,
-    "sasrec": SASRec,
+if TYPE_CHECKING:
+    from recray.graph.settings import ModelSettings
+    from recray.models.trainable import Model
+
+MODELS = {
+    "mf": "recray.graph.models.mf:MF",
+    "ngcf": "recray.graph.models.ngcf:NGCF",
+    "lightgcn": "recray.graph.models.lightgcn:LightGCN",
+    "votegcl": "recray.graph.models.votegcl:VoteGCL",
+    "sgl": "recray.graph.models.sgl:SGL",
+    "simgcl": "recray.graph.models.simgcl:SimGCL",
+    "xsimgcl": "recray.graph.models.xsimgcl:XSimGCL",
+    "graphda": "recray.graph.models.graphda:GraphDA",
+    "graphaug": "recray.graph.models.graphaug:GraphAug",
+    "rlmrec": "recray.graph.models.rlmrec:RLMRecCon",
+    "rlmrec-gen": "recray.graph.models.rlmrec:RLMRecGen",
+    "kar": "recray.graph.models.kar:KAR",
+    "llmrec": "recray.graph.models.llmrec:LLMRec",
+    "sasrec": "recray.models.sasrec:SASRec",
 }
-VOTEGCL_OVER: dict[str, type[Model]] = {"lightgcn": VoteGCL, "ngcf": VoteNGCF, "xsimgcl": VoteXSimGCL}
+
+
+def is_trainable(name: str) -> bool:
+    """Whether `name` is a listed model, or has the form "module:Class". Nothing is imported."""
+    return name in MODELS or ":" in name
+
+
+def load_model(name: str) -> type[Model]:
+    """The class of the model `name`, which is a listed one or "module:Class".
+
+    Raises:
+        InputError: The name is unknown, or is not that of a `Model` that can be imported.
+    """
+    if not is_trainable(name):
+        raise InputError(f"unknown name {name!r}; choose from {', '.join(MODELS)}, or give module:Class")
+    from recray.models.trainable import Model
+
+    module, _, attribute = MODELS.get(name, name).partition(":")
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(f"Can't import the model {name}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise InputError(f"The model {name} is not a subclass of recray.graph.model.Model.")
+    return found
 
 
 def model_class(settings: ModelSettings) -> type[Model]:
-    if settings.name == "votegcl":
-        return VOTEGCL_OVER[settings.backbone]
-    if settings.name in MODELS:
-        return MODELS[settings.name]
-    module, _, name = settings.name.partition(":")
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Can't import the model {settings.name}: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Model)):
-        raise InputError(f"The model {settings.name} is not a subclass of recray.graph.model.Model.")
-    return found
+    """The class that `settings` trains."""
+    return settings.model_class

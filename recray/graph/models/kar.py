@@ -3,18 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from recray.graph.model import FitData
+from recray.graph.models.lightgcn import LightEncoderSettings
 from recray.graph.models.profiled import ProfiledModel, mlp
 from recray.graph.propagation import Graph
-from recray.graph.settings import ModelSettings
+from recray.models.trainable import FitData
 
 SHARED_EXPERTS, OWN_EXPERTS, EXPERT_WIDTH = 2, 5, 32
 
 
 class KAR(ProfiledModel):
+    """Users and items each have a gate and some experts of their own, and share the other experts."""
+
     needs = ("factors",)
 
-    def __init__(self, data: FitData, settings: ModelSettings) -> None:
+    def __init__(self, data: FitData, settings: LightEncoderSettings) -> None:
         super().__init__(data, settings)
         count = SHARED_EXPERTS + 2 * OWN_EXPERTS  # the shared ones, the users', the items'
         self.experts = nn.ModuleList(mlp(self.text_dim, settings.dim, EXPERT_WIDTH) for _ in range(count))
@@ -23,12 +25,17 @@ class KAR(ProfiledModel):
         self.sides = known[known < self.n_users], known[known >= self.n_users]
 
     def knowledge(self) -> Tensor:
+        """Nodes x width: the experts' mixed outputs, or zeros for a node with no text."""
         experts, result = list(self.experts), torch.zeros_like(self.table)
         for side, (nodes, gate) in enumerate(zip(self.sides, self.gates, strict=True)):
-            text, first = self.profiles[nodes], SHARED_EXPERTS + side * OWN_EXPERTS
-            outputs = torch.stack([e(text) for e in experts[:SHARED_EXPERTS] + experts[first : first + OWN_EXPERTS]], 1)
-            result = result.index_add(0, nodes, (gate(text).softmax(1)[:, :, None] * outputs).sum(1))
+            first_own = SHARED_EXPERTS + side * OWN_EXPERTS
+            consulted = experts[:SHARED_EXPERTS] + experts[first_own : first_own + OWN_EXPERTS]
+            text = self.profiles[nodes]
+            outputs = torch.stack([expert(text) for expert in consulted], 1)  # nodes x experts x width
+            mixed = (gate(text).softmax(1)[:, :, None] * outputs).sum(1)
+            result = result.index_add(0, nodes, mixed)
         return result
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:
+        """LightGCN's vectors over `graph` plus the knowledge, at the nodes `rows`."""
         return super().encode(graph, rows) + self.knowledge().index_select(0, rows)

@@ -5,23 +5,42 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from recray.graph.losses import Shard
-from recray.graph.models.lightgcn import LightGCN
+from recray.graph.model import ContrastModel, SmoothedContrastSettings
+from recray.graph.models.lightgcn import LightEncoder, LightEncoderSettings
 from recray.graph.propagation import Graph
 from recray.graph.sampling import Batch
+from recray.models.trainable_settings import Dropout
 
 
-class SGL(LightGCN):
-    def batches(self, shard: Shard) -> Iterable[Batch]:
+class SGLSettings(LightEncoderSettings, SmoothedContrastSettings):
+    """SGL's settings.
+
+    Attributes:
+        dropout: The share of the edges that each view lacks.
+    """
+
+    dropout: Dropout = 0.1
+
+
+class SGL(LightEncoder, ContrastModel):
+    """LightGCN, with a contrast between two thinned graphs."""
+
+    settings: SGLSettings
+    shards_by_columns = True
+
+    def batches(self) -> Iterable[Batch]:
+        """Draws the epoch's two views, and then its batches."""
         self.views = [self._thinned(), self._thinned()]
-        return super().batches(shard)
+        return super().batches()
 
     def _thinned(self) -> Graph:
         pairs = self.data.augmented.copy()
-        pairs.data[torch.randperm(pairs.nnz)[: int(pairs.nnz * self.settings.dropout)].numpy()] = 0
+        dropped = torch.randperm(pairs.nnz)[: int(pairs.nnz * self.settings.dropout)]
+        pairs.data[dropped.numpy()] = 0
         pairs.eliminate_zeros()
-        return self.data.graph(pairs)
+        return self.graph_of(pairs)
 
     def added_loss(self, batch: Batch, anchors: Tensor) -> Tensor:
+        """The contrast between the two views of the anchors of `batch`."""
         first, second = (self.encode(view, batch.anchors) for view in self.views)
-        return self.contrast(first, second, batch)
+        return self.contrast(first, second)
