@@ -123,8 +123,9 @@ class Prompter:
         if sum(map(bool, lines)) < 2:
             lines, events = ([plain(window.item_ids[item]) for item in items] for items in (candidates, history))
         events = [line for line in events if line]
+        heading = f"{self.domain[:1].upper()}{self.domain[1:]} that one person picked, in order:\n"
         while True:
-            question = ListQuestion(name, f"A list of {self.domain}:\n", events, lines)
+            question = ListQuestion(name, heading, events, lines)
             longest = sorted(events, key=len)[-LIST_LENGTH:]
             if len(events) <= 1 or self.fits(question.prompt(longest), SCORED_TOKENS):
                 return question

@@ -9,6 +9,7 @@ from recray.base.seeds import rng_for
 from recray.llm.messages import LETTERS
 
 LIST_LENGTH = 10  # events of a history that one `likelihood` vote sees
+BULLET = "-"  # the space after it goes with the title, as tokenisers have it
 KEEP_CHANCE = 0.7  # of each event, in the samples of the votes after the first
 
 
@@ -53,9 +54,9 @@ class ListQuestion:
 
     def prompt(self, events: list[str]) -> str:
         """The text that the candidates continue, with these lines for the `events`."""
-        return self.heading + "".join(f"{line}\n" for line in events)
+        return self.heading + "".join(f"{BULLET} {line}\n" for line in events) + BULLET
 
     @property
     def options(self) -> tuple[str, ...]:
         """Each ends its line, so that a title does not pass for the start of a longer one."""
-        return tuple(line and f"{line}\n" for line in self.lines)
+        return tuple(line and f" {line}\n" for line in self.lines)

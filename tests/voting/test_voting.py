@@ -146,7 +146,7 @@ def test_the_letter_bias_is_removed_where_a_server_names_only_its_top_tokens():
 def test_each_likelihood_vote_sees_a_sample_of_the_history_in_its_order(seed, length):
     history = [f"{at:02}" for at in range(length)]
     poll = Poll(ListQuestion("u", "", history, ["a", "", "b"]), "likelihood", seed, votes=12)
-    samples = [request.prompt.split() for request in poll.requests]
+    samples = [request.prompt.replace("-", "").split() for request in poll.requests]
     assert samples[0] == history[-10:]
     assert all(sample == sorted(set(sample) & set(history)) and bool(sample) == bool(history) for sample in samples)
     assert len({request.key for request in poll.requests}) == len(set(map(tuple, samples))) >= min(length // 2, 6)
