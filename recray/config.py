@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import enum
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import yaml
@@ -15,38 +17,64 @@ from recray.base.files import Location
 from recray.base.settings import Settings
 from recray.data.settings import DataSettings
 from recray.evaluation.settings import EvaluationSettings
-from recray.graph.settings import OWN_DEFAULTS, ModelSettings, RetrieverSettings, TrainSettings
+from recray.graph.models import MODELS, is_trainable
+from recray.graph.settings import ModelSettings, RetrieverSettings, TrainSettings
 from recray.llm.settings import LlmSettings
-from recray.ranking.settings import RANKERS, RankerSettings
+from recray.models.baselines import BASELINES
+from recray.ranking.rankers import RANKERS
+from recray.ranking.settings import RankerSettings
 from recray.voting.settings import AugmentSettings, ProfileSettings, RerankSettings
 
-SIMPLE = ("random", "popularity", "ease", "ease-recent")
-CONTROLS = ("votegcl-no-edges", "votegcl-retriever-edges", "votegcl-random-edges")
 # These map dotted keys or free names to values, so what follows them in a key is one name.
 MAPPINGS = ("study.search", "experiment.variants", "experiment.published")
 HEADER = "# Written by recray: every setting of this run.\n"
-# A run's config.yaml that lacks one of these was written before it existed, and means this value.
-ADDED_SINCE = {"model.smoothing": 0, "retriever.smoothing": 0}
 Tree = dict[str, Any]
 Change = str | Mapping[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class ControlEdges(enum.Enum):
+    """What stands in for the added edges."""
+
+    NONE = enum.auto()
+    RETRIEVER = enum.auto()
+    RANDOM = enum.auto()
+
+
+@dataclass(frozen=True)
+class Control:
+    """A `model` trained with other `edges`, which the `description` names, to show what the added ones are worth."""
+
+    model: str
+    edges: ControlEdges
+    description: str
+
+
+CONTROLS = {
+    "votegcl-no-edges": Control("votegcl", ControlEdges.NONE, "no added edges"),
+    "votegcl-retriever-edges": Control("votegcl", ControlEdges.RETRIEVER, "the retriever's first choices"),
+    "votegcl-random-edges": Control("votegcl", ControlEdges.RANDOM, "random edges"),
+}
+DEFAULT_BASELINES = ("popularity", "ease", "ease-recent", "lightgcn", "votegcl-no-edges", "votegcl-retriever-edges")
+
+
 class Config(Settings):
+    """A job. docs/settings.md explains each key."""
+
     out: str = Field("runs/latest", min_length=1)
     store: str | None = Field(None, min_length=1)
     seed: int = 0
     data: DataSettings = DataSettings()
-    retriever: RetrieverSettings = RetrieverSettings()
+    retriever: RetrieverSettings = Field(default_factory=RetrieverSettings)
     augment: AugmentSettings = AugmentSettings()
-    model: ModelSettings = ModelSettings()
+    model: ModelSettings = Field(default_factory=ModelSettings)
     ranker: RankerSettings = RankerSettings()
     rerank: RerankSettings = RerankSettings()
     profiles: ProfileSettings = ProfileSettings()
     llm: LlmSettings = LlmSettings()
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    baselines: list[str] = Field(default_factory=lambda: [*SIMPLE[1:], "lightgcn", *CONTROLS[:2]])
+    baselines: list[str] = Field(default_factory=lambda: [*DEFAULT_BASELINES])
     refit: bool = True
 
     @field_validator("out", "store", mode="before")
@@ -57,17 +85,27 @@ class Config(Settings):
     @field_validator("baselines")
     @classmethod
     def _known(cls, names: list[str]) -> list[str]:
-        known = [*SIMPLE, *CONTROLS, *OWN_DEFAULTS, *RANKERS]
         for name in names:
-            if name not in known and ":" not in name:
-                raise ValueError(f"unknown system {name!r}; choose from {', '.join(known)}")
+            if not (name in (*BASELINES, *CONTROLS, *RANKERS) or is_trainable(name)):
+                known = ", ".join([*BASELINES, *CONTROLS, *MODELS, *RANKERS])
+                raise ValueError(f"unknown system {name!r}; choose from {known}")
         return list(dict.fromkeys(names))
+
+    @field_validator("ranker")
+    @classmethod
+    def _trainable_members(cls, ranker: RankerSettings) -> RankerSettings:
+        for name in ranker.members:
+            if not is_trainable(name):
+                raise ValueError(f"ranker.members takes trained models, not {name!r}; choose from {', '.join(MODELS)}")
+        return ranker
 
     @property
     def store_folder(self) -> Location:
+        """Where stage results and replies go."""
         return Location.of(self.store) if self.store else Location.of(self.out) / "store"
 
     def changed(self, *changes: Change) -> Config:
+        """This job with `changes`: `key=value` texts, or mappings."""
         return build(Config, override(_given(self), changes))
 
     def sized(self, n_events: int) -> Config:
@@ -136,10 +174,14 @@ def read_job(job: str | os.PathLike[str], seen: tuple[str, ...] = ()) -> Tree:
         raise InputError(f"{file} extends itself.")
     parent = tree.pop("extends", None)
     below = read_job(os.path.join(os.path.dirname(job), str(parent)), (*seen, str(file))) if parent else {}
-    return override(below, [ADDED_SINCE, tree] if text.startswith(HEADER.encode()) else [tree])
+    return override(below, [tree])
 
 
 def keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """The dotted key of each of a `model`'s settings, after `prefix`."""
+    if issubclass(model, ModelSettings):  # these have their models' own keys too
+        yield from (prefix + name for name in model.known_keys())
+        return
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from keys(field.annotation, f"{prefix}{name}.")
@@ -148,6 +190,7 @@ def keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def build(model: type[Model], tree: Tree, prefix: str = "") -> Model:
+    """Checks a `tree` of values against a `model` of settings. Faults name their key, after `prefix`."""
     try:
         return model.model_validate(tree)
     except ValidationError as error:

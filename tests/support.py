@@ -44,6 +44,17 @@ def dataset(interactions, seed=0, **settings):
     return load_dataset(resolve(DataSettings(interactions=interactions, **settings)), seed)
 
 
+def run_locally(*changes):
+    """A whole run in this process, with no Ray. The changes are as for `recray.run`."""
+    from recray.api import Run
+    from recray.config import Config, build, override
+    from recray.pipeline.compute import LocalCompute
+    from recray.pipeline.run import run
+
+    config = build(Config, override({}, changes))
+    return Run(config.out, run(config, LocalCompute()).metrics)
+
+
 def rows(data):
     """The events as (user, item) in the user's ids, by user and time."""
     return list(zip(data.user_ids[data.events.users], data.item_ids[data.events.items], strict=True))

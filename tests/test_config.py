@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from recray import InputError
-from recray.config import HEADER, Config, build, keys, override, read_job
-from recray.pipeline.run import settings_text
+from recray.config import Config, build, keys, override, read_job
 from recray.studies.settings import ExperimentSettings, StudySettings
 from recray.studies.space import Space
 from tests.support import cli
@@ -30,12 +29,6 @@ def test_the_last_value_wins_and_text_stays_text():
     assert config("model.learning_rate=1e-3", "baselines=[]", "refit=false").model.learning_rate == 0.001
 
 
-def test_a_runs_config_keeps_its_smoothing_and_one_from_before_that_setting_has_none(tmp_path):
-    for text, rounds in (("model: {dim: 8}", 6), (HEADER + "model: {dim: 8}", 0), (settings_text(config()), 6)):
-        (tmp_path / "config.yaml").write_text(text)
-        assert build(Config, read_job(tmp_path / "config.yaml")).model.smoothing == rounds
-
-
 def test_the_contrasts_schedule_goes_with_the_contrast_and_does_not_pass_to_rivals():
     def schedule(settings):
         return settings.learning_rate, settings.smoothing
@@ -49,7 +42,7 @@ def test_the_contrasts_schedule_goes_with_the_contrast_and_does_not_pass_to_riva
 
 
 def test_a_model_brings_its_own_defaults():
-    assert config("model.name=xsimgcl").changed("model.name=lightgcn").model.cl_weight == 0
+    assert config("model.name=xsimgcl").changed("model.name=sgl").model.temperature == 0.2
     assert config("model.dim=8", "model.cl_weight=0.7").model.rival("sgl").model_dump(include={"dim", "cl_weight"}) == {
         "dim": 8,
         "cl_weight": 0.1,

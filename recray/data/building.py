@@ -92,7 +92,8 @@ def _vocabularies(
     tables: Tables, found: _SplitLog, guests: Log | None, listed: np.ndarray
 ) -> tuple[Vocabulary, Vocabulary, list[list[int]]]:
     """The users, the items, and how many of each are known after each part. `listed` items are known from the start."""
-    log, users, items, sizes = tables.log, Vocabulary(), Vocabulary(), []
+    log, users, items = tables.log, Vocabulary(), Vocabulary()
+    sizes: list[list[int]] = []
     guest_parts = _guest_parts(guests, found.split) if guests else None
     for part in found.split.parts:
         rows = found.rows[found.parts == part]
@@ -202,7 +203,7 @@ def load_dataset(inputs: Inputs, seed: int) -> Dataset:
     log, catalogue = tables.log, tables.catalogue
     found = _split_log(tables, inputs.settings)
     guests = tables.guests if found.split.by_time else None
-    listed = catalogue.index.to_numpy(object) if "items" in inputs.sources else np.zeros(0, object)
+    listed = getattr(tables, "listed", catalogue.index).to_numpy(object)
     users, items, sizes = _vocabularies(tables, found, guests, listed)
     n_users, n_items = sizes[-1]
 

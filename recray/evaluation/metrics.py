@@ -14,17 +14,20 @@ def hits(items: np.ndarray, wanted: sparse.csr_array) -> np.ndarray:
 
 
 def ndcg(found: np.ndarray, n_wanted: np.ndarray, k: int) -> np.ndarray:
+    """NDCG at `k` of each row of hits, given how many items each user wanted."""
     gains = 1 / np.log2(np.arange(k) + 2)
     return found[:, :k] @ gains[: found.shape[1]] / np.cumsum(gains)[np.clip(n_wanted, 1, k) - 1]
 
 
 def full_ranking(items: np.ndarray, wanted: sparse.csr_array, tail: np.ndarray) -> dict[str, np.ndarray]:
+    """For lists of `items` from the whole catalogue. `tail` flags the long-tail items."""
     found, n_wanted = hits(items, wanted), np.diff(wanted.indptr)
     in_tail = (items >= 0) & tail[items]
     values = {}
     for k in (10, 20):
         values[f"ndcg@{k}"] = ndcg(found, n_wanted, k)
         values[f"recall@{k}"] = found[:, :k].sum(1) / n_wanted
+        values[f"hr@{k}"] = found[:, :k].any(1).astype(float)
         values[f"aplt@{k}"] = in_tail[:, :k].sum(1) / k
     return values
 

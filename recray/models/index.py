@@ -58,6 +58,10 @@ class Index(Scorer):
     def n_items(self) -> int:
         return self.model.n_items
 
+    @property
+    def vectors(self) -> np.ndarray:
+        return self.model.item_vectors
+
     @cached_property
     def _vectors(self) -> np.ndarray:
         return self.model.item_vectors[self.members]

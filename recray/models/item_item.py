@@ -1,5 +1,6 @@
 """EASE (Steck, 2019), and the sparse model that takes its place on a large catalogue."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,8 @@ from recray.base.codec import record
 from recray.base.parallel import blocks
 from recray.data.interactions import Interactions, Queries
 from recray.kernels.heap import top_rows
+from recray.models.baselines import BaselineInputs
+from recray.models.filling import fill
 from recray.models.popularity import Popularity
 from recray.models.products import affinity, cooccurrence, to_csr, top_product
 from recray.models.scorer import BLOCK_CELLS, DenseScorer, Ranked, Rules, Scorer
@@ -92,13 +95,10 @@ class Neighbours(Scorer):
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
         k = min(k, self.n_items)
         found = top_product(queries.decayed(self.n_items, self.fade), self.weights, k, rules)
-        short = np.flatnonzero(found.items[:, -1] < 0)
-        for rows in (short[part] for part in blocks(len(short), BLOCK_CELLS // k**2) if len(short)):
-            spare = self._popular.top(queries[rows], k, rules[rows]).items
-            spare[(spare[:, :, None] == found.items[rows, None]).any(2)] = -1
-            items, scores = np.hstack([found.items[rows], spare]), np.hstack([found.scores[rows], self._floor[spare]])
-            filled = Ranked.best(items, scores, k)
-            found.items[rows], found.scores[rows] = filled.items, filled.scores
+        linked = found.items >= 0
+        fill(found, self._popular, queries, rules, self.n_items)
+        filled = ~linked & (found.items >= 0)
+        found.scores[filled] = self._floor[found.items[filled]]
         return found
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
@@ -129,3 +129,13 @@ def fit_item_item(events: Interactions, l2: float | None = None) -> Ease | Neigh
     left, right = product(pairs.T.tocsr(), inverse).numpy(), pairs.toarray()
     own = np.einsum("iu,ui->i", left, right)
     return Ease(left, right / (1 - own), own / (1 - own), known, events.n_items)
+
+
+def fit_ease(inputs: BaselineInputs) -> Ease | Neighbours:
+    """The `ease` baseline."""
+    return inputs.item_item()
+
+
+def fit_recent_ease(inputs: BaselineInputs) -> Ease | Neighbours:
+    """The `ease-recent` baseline, in which each event counts for less than the one after it."""
+    return replace(inputs.item_item(), fade=RECENCY)

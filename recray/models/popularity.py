@@ -1,4 +1,4 @@
-"""Recommenders that know nothing about the user."""
+"""Recommends the same chart to everyone."""
 
 from functools import cached_property
 
@@ -6,13 +6,15 @@ import numpy as np
 import torch
 
 from recray.base.codec import record
-from recray.base.seeds import mix
 from recray.data.interactions import Queries
+from recray.models.baselines import BaselineInputs
 from recray.models.scorer import DenseScorer, Ranked, Rules
 
 
 @record
 class Popularity(DenseScorer):
+    """Scores each item by its entry in `counts`."""
+
     counts: np.ndarray
 
     @property
@@ -44,15 +46,6 @@ class Popularity(DenseScorer):
         return Ranked(items, np.where(items >= 0, self.counts[items], -np.inf).astype(np.float32))
 
 
-@record
-class Random(DenseScorer):
-    size: int
-    seed: int
-
-    @property
-    def n_items(self) -> int:
-        return self.size
-
-    def dense(self, queries: Queries) -> torch.Tensor:
-        rows = mix((queries.users + self.seed).astype(np.uint64))[:, None]
-        return torch.from_numpy((mix(rows + np.arange(self.size, dtype=np.uint64)) / 2.0**64).astype(np.float32))
+def fit_popularity(inputs: BaselineInputs) -> Popularity:
+    """The `popularity` baseline."""
+    return Popularity(inputs.window.events.popularity)

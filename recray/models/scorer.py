@@ -29,14 +29,21 @@ class Ranked:
     def __getitem__(self, rows: slice | np.ndarray) -> Ranked:
         return Ranked(self.items[rows], self.scores[rows])
 
+    def put(self, rows: np.ndarray, lists: Ranked) -> None:
+        """Writes `lists`, which may be shorter, over the heads of the given rows."""
+        width = lists.items.shape[1]
+        self.items[rows, :width], self.scores[rows, :width] = lists.items, lists.scores
+
     @staticmethod
     def best(items: np.ndarray, scores: np.ndarray, k: int) -> Ranked:
+        """The `k` best of each row's items. Of equal scores, the earlier comes first."""
         scores = np.where(items >= 0, scores, -np.inf).astype(np.float32)
         order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
         return Ranked(np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1))
 
     @staticmethod
     def join(parts: list[Ranked]) -> Ranked:
+        """One block of lists below another."""
         return Ranked(np.concatenate([part.items for part in parts]), np.concatenate([part.scores for part in parts]))
 
 
@@ -49,6 +56,7 @@ class Rules:
 
     @staticmethod
     def unseen(queries: Queries, repeats: bool = False) -> Rules:
+        """Bans each history's own items, unless `repeats` allows them."""
         return Rules(None if repeats else queries.decayed(queries.events.n_items))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Rules:
@@ -59,12 +67,21 @@ class Rules:
         return self if whole else Rules(self.banned[rows], self.allowed)
 
     def within(self, n_items: int) -> Rules:
-        wider = self.banned is not None and self.banned.shape[1] > n_items
-        banned = self.banned[:, :n_items] if wider and self.banned is not None else self.banned
+        """The same rules for a model that knows only the first `n_items` items."""
+        banned = self.banned
+        if banned is not None and banned.shape[1] > n_items:
+            banned = banned[:, :n_items]
         return Rules(banned, None if self.allowed is None else self.allowed[:n_items])
 
 
 class Scorer:
+    """A fitted model. It sees histories and items as numbers."""
+
+    @property
+    def vectors(self) -> np.ndarray | None:
+        """Items x width, if the model has a vector for each item."""
+        return None
+
     def on(self, device: torch.device) -> Self:
         """A scorer that computes on `device`, if this kind can. Only whoever has booked a GPU may name it."""
         return self
@@ -122,7 +139,12 @@ class VectorScorer(DenseScorer):
     trained: np.ndarray  # a flag for each item that had events
 
     def query_vectors(self, queries: Queries) -> np.ndarray:
+        """Queries x width."""
         raise NotImplementedError
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return self.item_vectors
 
     @property
     def n_items(self) -> int:

@@ -1,1 +1,1 @@
-"""One plain function per stage, and what depends on what."""
+"""The stages of a run. `stages.py` calls them in order; each takes explicit inputs, and is stored under those alone."""

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from recray.base.console import say
-from recray.cluster import resources
-from recray.data.dataset import TEST, TRAIN, VALID
-from recray.graph.models import model_class
-from recray.graph.settings import OWN_DEFAULTS
+from recray.config import Config
 from recray.llm.choice import CHAT_TOKENS
-from recray.pipeline.job import Job
+from recray.pipeline import needs
+from recray.pipeline.folds import Splits
 from recray.pipeline.llm import Llm
-from recray.pipeline.profiles import TEXT_NEEDS
+from recray.pipeline.reading import JobData
+from recray.pipeline.workspace import Workspace
 from recray.report.wording import data_lines, duration
 from recray.voting.ballots import FORMS
 from recray.voting.shortlists import sparse_users, vote_question
@@ -24,25 +22,9 @@ DECODE_COST = 6  # prompt tokens that take as long as one written token
 TYPICAL_REPLY = 100
 
 
-def wants_edges(job: Job) -> bool:
-    return "votegcl" in (job.config.model.name, *job.config.baselines)
-
-
-def text_needs(job: Job) -> set[str]:
-    config = job.config
-    rivals = [name for name in (*config.baselines, *config.ranker.members) if name in OWN_DEFAULTS or ":" in name]
-    models = [config.model, config.retriever, *map(config.model.rival, rivals)]
-    return {need for settings in models for need in model_class(settings).needs if need in TEXT_NEEDS}
-
-
-def wants_llm(job: Job) -> bool:
-    voting = wants_edges(job) and job.ready_edges is None
-    return bool(text_needs(job)) or voting or job.config.rerank.alpha != 0
-
-
-def _stages(job: Job, llm: Llm) -> dict[str, dict[str, float]]:
+def _stages(config: Config, splits: Splits, llm: Llm) -> dict[str, dict[str, float]]:
     """For each stage: prompts, requests for each, and a request's shared, own and written tokens."""
-    config, window = job.config, job.window(TRAIN)
+    window = splits.training.window
     settings, events = config.augment, window.events
     users = sparse_users(events, settings.quantile, config.seed)
     popular, longest = np.argsort(-events.popularity)[: settings.candidates], int(events.lengths.argmax())
@@ -56,19 +38,19 @@ def _stages(job: Job, llm: Llm) -> dict[str, dict[str, float]]:
     def stage(prompts: float, each: int, shared: float, own: float, written: float) -> dict[str, float]:
         return {"prompts": prompts, "each": each, "shared": shared, "own": own, "written": min(written, TYPICAL_REPLY)}
 
-    stages, needs, ballot = {}, text_needs(job), FORMS[settings.ballot].max_tokens(settings.candidates)
-    if wants_edges(job) and job.ready_edges is None:
+    stages, ballot = {}, FORMS[settings.ballot].max_tokens(settings.candidates)
+    if needs.wants_votes(config):
         stages["votes"] = stage(len(users), settings.votes, shared, line * settings.candidates, ballot)
     if (rerank := config.rerank).alpha != 0:
-        count = sum(min(rerank.users, len(job.holdout(part).get().users)) for part in (VALID, TEST)) * (
-            1 + len(rerank.compare)
-        )
+        count = sum(
+            min(rerank.users, len(period.holdout.get().users)) for period in (splits.validation, splits.test)
+        ) * (1 + len(rerank.compare))
         own = line * (rerank.top + rerank.history) + 8 * rerank.top + 150
         stages["rerank"] = stage(count, 1, 0, own, FORMS[rerank.ballot].max_tokens(rerank.top))
     people, things = (
         min(n, config.profiles.limit or n) for n in (events.n_users, int(np.count_nonzero(events.popularity)))
     )
-    for need in sorted(needs):
+    for need in needs.llm_inputs_needed(config):
         sizes = (
             (people, 1, 0, shared, ballot)
             if need == "triples"
@@ -78,14 +60,13 @@ def _stages(job: Job, llm: Llm) -> dict[str, dict[str, float]]:
     return stages
 
 
-def llm_work(job: Job, llm: Llm) -> dict[str, Any]:
-    """At most: early stopping and stored replies make it less."""
-    if text_needs(job):
+def llm_work(space: Workspace, config: Config, splits: Splits, llm: Llm) -> dict[str, Any]:
+    """The requests, tokens and time of the job in `config`, at most: early stopping and stored replies make it less."""
+    if needs.llm_inputs_needed(config):
         llm.chosen  # noqa: B018 (refuses a job that can't do without)
-    if not wants_llm(job) or llm.choice is None:
-        return {"engine": "none", "reason": llm.absent if wants_llm(job) else "no stage of this job asks it"}
-    assert job.cluster is not None
-    stages = _stages(job, llm)
+    if llm.choice is None:
+        return {"engine": "none", "reason": llm.absent}
+    stages = _stages(config, splits, llm)
     requests = sum(s["prompts"] * s["each"] for s in stages.values())
     tokens = sum(s["prompts"] * s["each"] * (s["shared"] + s["own"] + s["written"]) for s in stages.values())
     computed = sum(
@@ -93,7 +74,7 @@ def llm_work(job: Job, llm: Llm) -> dict[str, Any]:
     )
     limits = (llm.settings.max_requests, requests), (llm.settings.max_tokens, tokens)
     share = min([1, *(limit / total for limit, total in limits if limit is not None and total)])
-    rate = llm.choice.tokens_per_second(resources.hardware(job.cluster))
+    rate = llm.choice.tokens_per_second(space.compute.hardware())
     totals = {"requests": round(requests * share), "tokens": round(tokens * share), "seconds": computed * share / rate}
     by_stage = {name: int(s["prompts"] * s["each"]) for name, s in stages.items()}
     return {
@@ -105,15 +86,30 @@ def llm_work(job: Job, llm: Llm) -> dict[str, Any]:
     } | totals
 
 
-def survey(job: Job, llm: Llm) -> dict[str, Any]:
-    summary = job.data.get().summary
-    lines = data_lines(summary)
-    for part in (VALID, TEST):
-        job.holdout(part)
-    if job.ready_edges is not None:
-        used = "" if wants_edges(job) else ", but only votegcl uses them"
-        lines.append(f"Ready-made edges: {len(job.ready_edges.get()):,}{used}.")
-    work = llm_work(job, llm)
+def _evaluated(splits: Splits) -> str:
+    valid, test, summary = splits.validation.holdout.get(), splits.test.holdout.get(), splits.training.data.summary
+    line = (
+        f"Evaluated: {valid.wanted.nnz:,} validation events of {len(valid.users):,} users, "
+        f"and {test.wanted.nnz:,} test events of {len(test.users):,} users."
+    )
+    if summary["new_test_users"]:
+        line += (
+            f" {summary['test_events_of_new_users']:,} more test events belong to {summary['new_test_users']:,} "
+            "new users, who are judged apart."
+        )
+    return line
+
+
+def survey(
+    space: Workspace, config: Config, data: JobData, splits: Splits, llm: Llm, detailed: bool = True
+) -> dict[str, Any]:
+    """The data's summary, the LLM's work, and both as `lines` to print. `detailed` adds what `recray check` shows."""
+    summary = data.dataset.get().summary
+    lines = [*data_lines(summary), _evaluated(splits)]
+    if data.ready_edges is not None:
+        used = "" if needs.wants_edges(config) else ", but only votegcl uses them"
+        lines.append(f"Ready-made edges: {len(data.ready_edges.get()):,}{used}.")
+    work = llm_work(space, config, splits, llm)
     if work["engine"] == "none":
         lines.append(f"No LLM is used: {work['reason']}.")
     else:
@@ -126,7 +122,3 @@ def survey(job: Job, llm: Llm) -> dict[str, Any]:
             "Stored replies and early stopping make it less; llm.max_requests and llm.max_tokens cap it."
         )
     return {"data": summary, "llm": work, "lines": lines}
-
-
-def announce(job: Job, llm: Llm) -> None:
-    say("\n".join(survey(job, llm)["lines"]))

@@ -1,68 +1,83 @@
-"""Training as a stage: each fit has a entry in the store, checkpoints beside it, and resumes from them."""
+"""Training as a stage: each fit has an entry in the store, and is trained only if that is empty."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from recray.base.console import progress, say
-from recray.cluster.train import train
-from recray.data.dataset import TRAIN
+from recray.base.console import say
 from recray.data.interactions import Interactions
 from recray.graph.models import model_class
 from recray.graph.settings import ModelSettings
-from recray.pipeline.job import FIT_NAMES, Job
+from recray.models.scorer import Scorer
+from recray.pipeline.folds import Fold
+from recray.pipeline.workspace import Workspace
 from recray.store import Ref
-from recray.training.fit import Fit, execute, missing, train_on_worker
+from recray.training.fit import Fit, missing
 
-__all__ = ["execute"]
-
-
-def plan(
-    job: Job,
-    name: str,
-    settings: ModelSettings,
-    part: int,
-    edges: Ref[Interactions] | None = None,
-    extras: dict[str, Ref[Any]] | None = None,
-) -> Fit:
-    """A fit up to the training events chooses its epoch. A later one takes its length from that."""
-    earlier = plan(job, name, settings, part - 1, edges, extras) if part > TRAIN else None
-    targets = None if earlier else job.stop_on(part)
-    teacher = None
-    if "teacher" in model_class(settings).needs:
-        teacher = plan(job, f"{name}'s teacher", settings.rival("lightgcn"), part)
-    data = job.events(part), edges, targets
-    seed, before = job.config.seed, [fit and fit.entry for fit in (earlier, teacher)]
-    entry = job.store.entry("fit", settings.key, seed, job.repeats, data, before, extras or {})
-    return Fit(
-        f"{name}, {FIT_NAMES[part]} fit", entry, settings, seed, job.repeats, *data, earlier, teacher, extras or {}
-    )
+PLAIN_MODEL = "lightgcn"  # teaches the models that need a teacher, and stands in for those that need an LLM
 
 
-def run_fits(job: Job, wanted: Iterable[Fit], stage: str = "train") -> None:
-    """Trains what is missing, all in one Ray Train run, since each run takes seconds to start."""
+@dataclass(frozen=True)
+class ModelPlan:
+    """All that decides a trained model, but for its window.
+
+    Args:
+        name: What the run calls it.
+        settings: Its own.
+        seed: The run's.
+        edges: Added edges. It takes them only if it is a model that uses any.
+        llm_inputs: Profiles and picks by the LLM, by name. It takes those that it needs.
+    """
+
+    name: str
+    settings: ModelSettings
+    seed: int
+    edges: Ref[Interactions] | None = None
+    llm_inputs: Mapping[str, Ref[Any]] = field(default_factory=dict)
+
+    @property
+    def _needed_llm_inputs(self) -> dict[str, Ref[Any]]:
+        return {need: self.llm_inputs[need] for need in model_class(self.settings).needs if need in self.llm_inputs}
+
+    def without_llm(self) -> ModelPlan:
+        """For a window that ends before the events that the LLM was shown."""
+        settings = self.settings.rival(PLAIN_MODEL) if self._needed_llm_inputs else self.settings
+        return replace(self, settings=settings, edges=None, llm_inputs={})
+
+    def fit_on(self, fold: Fold) -> Fit:
+        """Describes its fit on a `fold`. Nothing is trained."""
+        model = model_class(self.settings)
+        earlier = self.fit_on(fold.earlier) if fold.earlier else None
+        teacher = None
+        if "teacher" in model.needs:
+            teacher = ModelPlan(f"{self.name}'s teacher", self.settings.rival(PLAIN_MODEL), self.seed).fit_on(fold)
+        inputs: dict[str, Any] = {
+            "seed": self.seed,
+            "repeats": fold.data.repeats,
+            "events": fold.events,
+            "edges": self.edges if model.uses_added_edges else None,
+            "targets": None if earlier else fold.next_events,
+            "extras": self._needed_llm_inputs,
+        }
+        entry = fold.store.entry("fit", self.settings.key, inputs, [fit and fit.entry for fit in (earlier, teacher)])
+        label = f"{self.name}, {fold.name} fit"
+        return Fit(label=label, entry=entry, settings=self.settings, earlier=earlier, teacher=teacher, **inputs)
+
+
+def trained_model(fit: Fit) -> Scorer:
+    """The result of a `fit` that `train_missing` has stored."""
+    scorer: Scorer = fit.entry.require().get().scorer
+    return scorer
+
+
+def train_missing(space: Workspace, wanted: Iterable[Fit], stage: str = "train") -> None:
+    """Trains those of the `wanted` fits that are not stored, and charges the time to `stage`."""
     if not (fits := missing(wanted)):
         return
-    assert job.cluster is not None
-    status, settings = fits[0].entry.folder / "status", job.config.train
-    with job.clock(stage), progress("Training", len(fits)) as update:
-
-        def tick() -> None:
-            try:
-                point = json.loads(status.read())
-            except (OSError, ValueError):  # not written yet, or half written
-                return
-            update(
-                point["fit"],
-                f"Training {fits[point['fit']].label}, epoch {point['epoch']} of at most {point['epochs']}",
-            )
-
-        say(f"Training {len(fits)} fit(s) on Ray Train, with {settings.workers} worker(s).")
-        train(job.cluster, settings, partial(train_on_worker, fits, settings.kernel, status), tick)
-    status.delete()
+    with space.clock(stage):
+        space.compute.train(fits)
     for fit in fits:
         record = fit.record.require().get()
         where = f"{record['kernel']} kernel on {record['device']}"

@@ -12,6 +12,16 @@ from recray.voting.prompts import template_text
 
 @dataclass(frozen=True)
 class JobInputs:
+    """A job's settings and files.
+
+    Args:
+        config: The settings.
+        data: The log, the catalogue and their like.
+        edges: The files or DataFrame of `augment.edges`.
+        templates: The prompts' texts, by name.
+        digests: Of the data's and the edges' content.
+    """
+
     config: Config
     data: published.Inputs
     edges: Any
@@ -20,6 +30,7 @@ class JobInputs:
 
     @staticmethod
     def of(config: Config) -> JobInputs:
+        """Finds the files that `config` names."""
         data = published.resolve(config.data)
         edges = None if config.augment.edges is None else published.find(config.augment.edges, "augment.edges")
         own = {"vote": config.augment.template, "rerank": config.rerank.template, "profile": None}

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from recray.base.console import progress, say
-from recray.base.errors import InputError, RecrayError
-from recray.cluster import data, resources
-from recray.cluster.replicas import Replicas
+from recray.base.errors import InputError
 from recray.llm.choice import BYTES_PER_TOKEN, CHAT_TOKENS, Choice, endpoint_of, pick
 from recray.llm.engine import Unreachable, judge
 from recray.llm.messages import Answers, Failure, Request, RequestGroup, unanswered
 from recray.llm.replica import require_vllm
 from recray.llm.replies import ReplyStore
-from recray.pipeline.job import Job
-from recray.voting import tally
+from recray.llm.settings import LlmSettings
+from recray.pipeline.reading import JobData
+from recray.pipeline.workspace import Workspace
+from recray.voting import diagnostics, tally
 from recray.voting.ballots import kind
 from recray.voting.poll import Poll, debiased, pilot
 from recray.voting.prompts import Prompter
 
 JUDGE_AFTER = 48  # new answers, before a run is stopped part of the way
 HOSTED_TRIES = 3
+COSTS = ("replies", "prompt_tokens", "cached_tokens", "reply_tokens", "seconds")
 
 
 def most_tokens(request: Request) -> int:
@@ -31,59 +32,58 @@ def most_tokens(request: Request) -> int:
 
 
 class Llm:
-    def __init__(self, job: Job) -> None:
-        self.job, self.settings = job, job.config.llm
+    """A run's use of its LLM. `choose_llm` makes one.
+
+    Args:
+        space: Holds the replies, and does the asking.
+        settings: The `llm` section.
+        templates: The prompts' texts, by name.
+        choice: The engine and model, if there is an LLM.
+        absent: Why there is none.
+    """
+
+    def __init__(
+        self,
+        space: Workspace,
+        settings: LlmSettings,
+        templates: dict[str, str],
+        choice: Choice | None,
+        absent: str = "",
+    ) -> None:
+        self.space, self.settings, self.templates, self.choice, self.absent = space, settings, templates, choice, absent
         self.requests = self.cached = self.failed = 0
         self.complete = True  # false if another run could get further
-        self.absent = "llm.engine is none"
         self.booked: Counter[str] = Counter()
         self.spent: list[dict[str, Any]] = []  # the cost of each stage
         self._seen: set[str] = set()
-        self._replicas: Replicas | None = None
-
-    @cached_property
-    def choice(self) -> Choice | None:
-        settings, cluster = self.settings, self.job.cluster
-        if settings.engine == "none":
-            return None
-        assert cluster is not None
-        if settings.engine == "auto" and not (
-            settings.model or settings.url or self.job.data.get().summary["items_with_text"]
-        ):
-            self.absent = "there is no catalogue text for it to read"
-            return None
-        if settings.url and settings.engine in ("auto", "server"):
-            return self._served()
-        if settings.engine == "vllm":
-            require_vllm(settings)
-        engine, model = pick(settings, resources.hardware(cluster))
-        try:
-            return Choice.local(settings, engine, model)
-        except InputError as error:
-            if settings.engine != "auto" or settings.model:
-                raise
-            self.absent, self.complete = f"its default model is out of reach ({error})", False
-            return None
-
-    def _served(self) -> Choice:
-        """A server that is down is no fault as long as the store has every reply."""
-        entry = self.job.store.entry("server", self.settings.url, self.settings.model)
-        try:
-            facts = entry.save(endpoint_of(self.settings).describe(), replace=True).get()
-        except Unreachable as error:
-            if (known := entry.find()) is None:
-                raise InputError(str(error)) from None
-            facts = known.get()
-        return Choice.served(self.settings, **facts)
 
     @property
     def chosen(self) -> Choice:
+        """The engine and model, for work that can't do without."""
         if self.choice is None:
             raise InputError(f"This job needs an LLM, but {self.absent}. Set llm.engine or llm.url.")
         return self.choice
 
     def prompter(self, template: str) -> Prompter:
-        return Prompter(self.job.templates[template], self.settings.domain, self.chosen.fits)
+        """Fills the `template` of that name, within the model's context."""
+        return Prompter(self.templates[template], self.settings.domain, self.chosen.fits)
+
+    def charge(self, groups: Sequence[RequestGroup], answers: Answers) -> dict[str, Any]:
+        """Adds the cost of a stage's `answers` to the run's, and returns it."""
+        self.spent.append(diagnostics.cost(groups, answers))
+        return self.spent[-1]
+
+    def totals(self) -> dict[str, Any]:
+        """For `metrics.json`."""
+        return {
+            "engine": self.choice.engine if self.choice else "none",
+            "model": self.choice and self.choice.model,
+            "absent": None if self.choice else self.absent,
+            "requests": self.requests,
+            "cached": self.cached,
+            "failed": self.failed,
+            "cost": {name: sum(cost[name] for cost in self.spent) for name in COSTS},
+        }
 
     def afford(self, groups: Sequence[RequestGroup], share: float = 1) -> int:
         """How many of the groups fit in a share of what is left of the budget, which they are booked against.
@@ -105,7 +105,7 @@ class Llm:
         return count
 
     def ask(self, groups: Sequence[RequestGroup], label: str) -> Answers:
-        replies = ReplyStore.of(self.job.store.root, self.chosen.model)
+        replies = ReplyStore.of(self.space.store.root, self.chosen.model)
         requests = {request.key: request for group in groups for request in group.requests}
         answers: Answers = dict(replies.find(requests.keys()))
         stored = set(answers)
@@ -114,7 +114,7 @@ class Llm:
                 self._fan_out([e for e in groups if unanswered(e, answers)], answers, requests, replies, label)
                 break
             except Unreachable:
-                if not (self._replicas and tries_left):
+                if not (self.chosen.engine == "vllm" and tries_left):
                     raise
                 answers |= replies.find(requests.keys())
         used = {request.key for group in groups for request in group.needed(answers)}
@@ -137,18 +137,9 @@ class Llm:
     ) -> None:
         if not groups:
             return
-        choice, cluster = self.chosen, self.job.cluster
-        if cluster is None:
-            raise RecrayError(
-                "A trial needs LLM replies that the study did not get. Run the study again to ask for them."
-            )
-        endpoint = endpoint_of(self.settings) if choice.engine == "server" else None
-        if choice.engine == "vllm":
-            self._replicas = self._replicas or Replicas(cluster, choice)
-            endpoint = self._replicas.endpoint()
         done, kinds = 0, Counter[str]()
         with progress(label, len(groups)) as update:
-            for count, new in data.ask(cluster, choice, endpoint, replies, groups, dict(answers)):
+            for count, new in self.space.compute.ask(self.chosen, replies, groups, dict(answers)):
                 answers |= new
                 kinds.update(kind(requests[key], answer) for key, answer in new.items())
                 update(done := done + count)
@@ -165,8 +156,46 @@ class Llm:
         polls = debiased(polls, self.ask(pilot(polls), f"{label} (pilot)"))
         return polls, self.ask(polls, label)
 
-    def release(self) -> None:
-        """Frees the GPUs that hosted replicas hold."""
-        replicas, self._replicas = self._replicas, None
-        if replicas:
-            replicas.stop()
+
+def _served(space: Workspace, settings: LlmSettings) -> Choice:
+    """A server that is down is no fault as long as the store has every reply."""
+    entry = space.store.entry("server", settings.url, settings.model)
+    try:
+        facts = entry.save(endpoint_of(settings).describe(), replace=True).get()
+    except Unreachable as error:
+        if (known := entry.find()) is None:
+            raise InputError(str(error)) from None
+        facts = known.get()
+    return Choice.served(settings, **facts)
+
+
+def choose_llm(space: Workspace, settings: LlmSettings, data: JobData, wanted: bool) -> Llm:
+    """Picks the engine and model.
+
+    Args:
+        space: Its hardware sizes the default model.
+        settings: The `llm` section.
+        data: By default, there is no LLM for a catalogue with no text.
+        wanted: Whether any stage would ask it.
+    """
+    with_choice = partial(Llm, space, settings, data.templates)
+    by_default = settings.engine == "auto" and not (settings.model or settings.url)
+    if not wanted:
+        return with_choice(None, "no stage of this job asks it")
+    if settings.engine == "none":
+        return with_choice(None, "llm.engine is none")
+    if by_default and not data.dataset.get().summary["items_with_text"]:
+        return with_choice(None, "there is no catalogue text for it to read")
+    if settings.url and settings.engine in ("auto", "server"):
+        return with_choice(_served(space, settings))
+    hardware = space.compute.hardware()
+    if settings.engine == "vllm" and not getattr(hardware, "vllm", None):
+        require_vllm(settings)
+    try:
+        return with_choice(Choice.local(settings, *pick(settings, hardware)))
+    except InputError as error:
+        if not by_default:
+            raise
+        llm = with_choice(None, f"its default model is out of reach ({error})")
+        llm.complete = False
+        return llm

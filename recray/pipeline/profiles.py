@@ -7,23 +7,21 @@ from typing import Any
 import numpy as np
 
 from recray.base.errors import InputError
-from recray.data.dataset import TRAIN
-from recray.graph.models import model_class
+from recray.data.window import Window
 from recray.graph.models.profiled import Profiles
-from recray.graph.settings import ModelSettings
 from recray.llm import hub
 from recray.llm.messages import Batch, Reply, Request
 from recray.models.item_item import fit_item_item
-from recray.pipeline.job import Job
+from recray.pipeline.folds import Fold
 from recray.pipeline.llm import Llm
+from recray.pipeline.workspace import Workspace
 from recray.store import Ref
-from recray.voting import diagnostics
 from recray.voting.poll import Poll
 from recray.voting.prompts import describe
+from recray.voting.settings import AugmentSettings, ProfileSettings
 from recray.voting.shortlists import history_lines, make_shortlists, sparse_users, vote_question
 
 GROUP, HISTORY = 16, 10
-TEXT_NEEDS = ("profiles", "factors", "triples")
 
 
 def _encoder(name: str) -> Any:
@@ -34,16 +32,12 @@ def _encoder(name: str) -> Any:
     return hub.load(SentenceTransformer, name, "profiles.encoder", device="cpu")
 
 
-def _users(job: Job) -> np.ndarray:
-    return sparse_users(job.window(TRAIN).events, 1, job.config.seed)[: job.config.profiles.limit]
-
-
-def _profiles(job: Job, llm: Llm, with_factors: bool) -> Profiles:
+def _profiles(llm: Llm, fold: Fold, users: np.ndarray, settings: ProfileSettings, with_factors: bool) -> Profiles:
     """With `profiles.limit`, only the sparsest users and the most popular items get one."""
-    settings, window, prompter = job.config.profiles, job.window(TRAIN), llm.prompter("profile")
+    window, prompter = fold.window, llm.prompter("profile")
     events, encoder = window.events, _encoder(settings.encoder)
     items = np.argsort(-events.popularity, kind="stable")[: np.count_nonzero(events.popularity)][: settings.limit]
-    nodes = np.concatenate([_users(job), items + events.n_users])
+    nodes = np.concatenate([users, items + events.n_users])
 
     def request(node: int) -> Request:
         def content(count: int, width: int) -> dict[str, Any]:
@@ -60,7 +54,7 @@ def _profiles(job: Job, llm: Llm, with_factors: bool) -> Profiles:
     batches = [Batch(str(first), distinct[first : first + GROUP]) for first in range(0, len(distinct), GROUP)]
     batches = batches[: llm.afford(batches)]
     answers = llm.ask(batches, "Writing profiles")
-    llm.spent.append(diagnostics.cost(batches, answers))
+    llm.charge(batches, answers)
     texts = {
         n: reply.text for n, r in zip(nodes, requests, strict=True) if isinstance(reply := answers.get(r.key), Reply)
     }
@@ -70,36 +64,44 @@ def _profiles(job: Job, llm: Llm, with_factors: bool) -> Profiles:
     def embed() -> np.ndarray:
         return np.asarray(encoder.encode(list(texts.values()), normalize_embeddings=True, show_progress_bar=False))
 
-    embedded = job.store.stage("embedded", [settings.encoder, list(texts.values())], embed).get()
+    embedded = fold.store.stage("embedded", [settings.encoder, list(texts.values())], embed).get()
     vectors = np.zeros((events.n_users + events.n_items, embedded.shape[1]), np.float32)
     vectors[list(texts)] = embedded
     return Profiles(vectors[: events.n_users], vectors[events.n_users :])
 
 
-def _triples(job: Job, llm: Llm) -> np.ndarray:
+def _triples(llm: Llm, window: Window, users: np.ndarray, voting: AugmentSettings, seed: int) -> np.ndarray:
     """LLMRec's rows of user, liked item and disliked item: the first and last of one ballot on EASE's shortlist."""
-    settings, window = job.config.augment.model_copy(update={"few_shot": False}), job.window(TRAIN)
-    lists = make_shortlists(window.events, fit_item_item(window.events), _users(job), settings.candidates)
+    settings = voting.model_copy(update={"few_shot": False})
+    lists = make_shortlists(window.events, fit_item_item(window.events), users, settings.candidates)
     rows = [
         (user, items) for user, items in zip(lists.users, lists.items, strict=True) if items[1:].max(initial=-1) >= 0
     ]
     prompter = llm.prompter("vote")
-    polls = [
-        Poll(vote_question(window, *row, -1, settings, prompter), settings.ballot, job.config.seed) for row in rows
-    ]
+    polls = [Poll(vote_question(window, *row, -1, settings, prompter), settings.ballot, seed) for row in rows]
     polls, answers = llm.poll(polls[: llm.afford(polls)], "Picking triples")
-    llm.spent.append(diagnostics.cost(polls, answers))
+    llm.charge(polls, answers)
     picks = [(row, poll.strengths(0, answers)) for row, poll in zip(rows, polls, strict=False)]
     triples = [(user, items[s.argmax()], items[s.argmin()]) for (user, items), s in picks if s is not None]
     return np.array(triples, int).reshape(-1, 3)
 
 
-def extras_for(job: Job, llm: Llm, settings: ModelSettings) -> dict[str, Ref[Any]]:
-    def make(need: str) -> Ref[Any]:
-        with job.clock("profiles"):
-            return job.store.put(
-                need, _triples(job, llm) if need == "triples" else _profiles(job, llm, need == "factors")
-            )
+def make_llm_input(
+    space: Workspace, llm: Llm, fold: Fold, need: str, settings: ProfileSettings, voting: AugmentSettings, seed: int
+) -> Ref[Any]:
+    """One of the things that a model may need from the LLM.
 
-    needs = [need for need in model_class(settings).needs if need in TEXT_NEEDS]
-    return {need: job.once(need, lambda need=need: make(need)) for need in needs}  # type: ignore[misc]
+    Args:
+        space: Where the work is done.
+        llm: Writes or picks it.
+        fold: The training events.
+        need: `profiles`, `factors` or `triples`.
+        settings: The `profiles` section.
+        voting: The `augment` section, by which the triples are picked.
+        seed: The run's.
+    """
+    users = sparse_users(fold.window.events, 1, seed)[: settings.limit]
+    with space.clock("profiles"):
+        if need == "triples":
+            return space.store.put(need, _triples(llm, fold.window, users, voting, seed))
+        return space.store.put(need, _profiles(llm, fold, users, settings, with_factors=need == "factors"))

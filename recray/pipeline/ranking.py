@@ -1,116 +1,166 @@
-"""The item-item models, the signals and the reward models of each fit."""
+"""The ranker for users' next events: its examples, and its reward model on each fold."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from recray.base.seeds import seed_for
-from recray.cluster.data import spread
 from recray.data.dataset import TRAIN
+from recray.data.interactions import long_tail
 from recray.evaluation.protocol import draw_negatives
 from recray.models.index import indexed
-from recray.models.item_item import Ease, Neighbours, fit_item_item
-from recray.pipeline.fits import Fit
-from recray.pipeline.job import RANKER, Job
-from recray.ranking.candidates import Candidates
-from recray.ranking.ranker import Ranker, examples, feature_groups, recipe, trajectories
-from recray.ranking.reward import Examples, Reward, fit_reward
-from recray.ranking.signals import Signals, fit_signals
-from recray.store import Ref
+from recray.pipeline.fits import ModelPlan, trained_model
+from recray.pipeline.folds import Fold, Splits
+from recray.pipeline.statistics import Statistics
+from recray.pipeline.workspace import Workspace
+from recray.ranking.assembly import next_event_ranker
+from recray.ranking.examples import Choices, make_examples, next_event_choices, target_flags
+from recray.ranking.rankers import RankerKind
+from recray.ranking.recommender import FeatureSum, Ranking, Recommender
+from recray.ranking.reward import Examples, Recipe, Reward, fit_reward
+from recray.ranking.settings import RankerSettings
+from recray.training.fit import Fit
 
 REFIT_EPOCHS = 2
 
 
-def item_item(job: Job, part: int) -> Ease | Neighbours:
-    """Only the latest one is kept, and none is stored: it is large, and quicker to fit than to read."""
-    with job.clock("item-item"):
-        return job.latest("item-item", part, lambda: fit_item_item(job.window(part).events, job.config.ranker.ease_l2))
-
-
-def signals(job: Job, part: int) -> Ref[Signals]:
-    settings, seed = job.config.ranker.signals, job.config.seed
-
-    def make() -> Signals:
-        with job.clock("signals"):
-            return fit_signals(job.window(part), item_item(job, part), settings, seed)
-
-    return job.latest("signals", part, lambda: job.store.stage("signals", [job.texts(part), settings, seed], make))
-
-
 @dataclass
 class RankerSystem:
-    job: Job
-    name: str
-    fits: Callable[[int], list[Fit]]  # of the trained models whose scores it reads
+    """A ranker that learns each user's last training events, each from the history before it.
 
-    def key(self, part: int) -> object:
-        job = self.job
-        config = job.config
-        windows = [[job.texts(p), [fit.entry for fit in self.fits(p)]] for p in range(RANKER, part + 1)]
-        holdouts = [job.holdout(p) for p in range(TRAIN + 1, max(part, TRAIN + 1) + 1)]
-        return self.name, config.ranker.model_dump(exclude={"name"}), config.seed, config.evaluation, windows, holdouts
+    Args:
+        space: Where the work is done.
+        splits: The folds.
+        statistics: Fits the signals.
+        kind: Its features, and how it learns.
+        settings: The `ranker` section.
+        members: The trained models whose candidates and scores it reads.
+        seed: The run's.
+    """
 
-    def needs(self, part: int) -> list[Fit]:
-        return [fit for earlier in range(RANKER, part + 1) for fit in self.fits(earlier)]
+    space: Workspace
+    splits: Splits
+    statistics: Statistics
+    kind: RankerKind
+    settings: RankerSettings
+    members: list[ModelPlan]
+    seed: int
+    _examples: dict[Fold, Examples] = field(default_factory=dict)  # later fits learn from them again
 
-    def _candidates(self, part: int) -> Candidates:
-        job, slots = self.job, [fit.entry for fit in self.fits(part)]
-        members = job.latest(
-            "members", slots, lambda: [indexed(entry.require().get().scorer, job.config.seed) for entry in slots]
+    @property
+    def description(self) -> str:
+        return self.kind.description
+
+    @property
+    def _whole_baskets(self) -> bool:
+        return self.splits.training.data.split.kind != "last"
+
+    @property
+    def _features(self) -> list[str]:
+        own = self.kind.feature_names(self.splits.training.data.repeats)
+        return [*own, *self.settings.features] if self.kind.joined else own
+
+    @cached_property
+    def _first_fold(self) -> Fold:
+        """The training events, less the ranker's targets."""
+        training, settings = self.splits.training, self.settings
+        events = training.window.events
+        targets = target_flags(events, settings.targets, settings.max_examples, self._whole_baskets, self.seed)
+        return Fold("ranker's", training.store, training.data, TRAIN, without=targets)
+
+    def _folds_before(self, fold: Fold) -> list[Fold]:
+        """Those whose next events `fold` has seen, and so can learn from."""
+        return [*self._folds_before(fold.earlier), fold.earlier] if fold.earlier else [self._first_fold]
+
+    def _member_fits(self, fold: Fold) -> list[Fit]:
+        saw_targets = fold is self._first_fold  # as the LLM has, so its edges and profiles would give them away
+        return [(member.without_llm() if saw_targets else member).fit_on(fold) for member in self.members]
+
+    def fits(self, fold: Fold) -> list[Fit]:
+        return [fit for earlier in (*self._folds_before(fold), fold) for fit in self._member_fits(earlier)]
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            hidden=0 if self.kind.linear else self.settings.hidden,
+            members=self.settings.ensemble if self.kind.joined else 1,
+            listwise=self.kind.listwise,
         )
-        return Candidates(signals(job, part).get(), members, job.repeats)
 
-    def _examples(self, part: int) -> Examples:
-        """The events just after a fit's window, with the features that this fit gives them."""
-        job, config = self.job, self.job.config
-        groups = feature_groups(self.name, job.repeats)
+    def _reward_key(self, fold: Fold) -> object:
+        folds = [earlier.key for earlier in (*self._folds_before(fold), fold)]
+        holdouts = [self.splits.validation.holdout]
+        if fold.earlier is self.splits.test.history:  # only the saved model learns from the test events
+            holdouts.append(self.splits.test.holdout)
+        learning = vars(self._recipe), self.settings.epochs, self.seed
+        return self._features, self.settings.signals, learning, folds, [f.entry for f in self.fits(fold)], holdouts
 
-        def make() -> Examples:
-            if part == RANKER:
-                queries, taken = trajectories(job.window(TRAIN).events, job.ranker_targets)
-                negatives = None
-                if config.evaluation.protocol == "sampled":
-                    pool = np.flatnonzero(job.window(RANKER).events.popularity)
-                    queries, taken = queries[np.isin(taken, pool)], taken[np.isin(taken, pool)]
-                    negatives = draw_negatives(queries, taken, pool, config.evaluation.negatives, config.seed)
-            else:
-                holdout = job.holdout(part + 1).get()
-                queries, taken, negatives = (
-                    job.window(part).events.queries(holdout.users),
-                    holdout.first,
-                    holdout.negatives,
-                )
-            candidates = self._candidates(part)
+    def key(self, fold: Fold) -> object:
+        return self._reward_key(fold), self.settings.tail_bonus
 
-            def work(rows: slice) -> Examples:
-                return examples(
-                    candidates, groups, queries[rows], taken[rows], None if negatives is None else negatives[rows]
-                )
+    def _untrained(self, fold: Fold) -> Recommender:
+        """With its retrievers and features, which is all that its examples need."""
+        members = {
+            member.name: indexed(trained_model(fit), self.seed)
+            for member, fit in zip(self.members, self._member_fits(fold), strict=True)
+        }
+        repeats = fold.data.repeats
+        ranking = Ranking(self.statistics.fit_signals(fold), self._features, FeatureSum())
+        return next_event_ranker(ranking, members, repeats)
 
-            with job.clock("features"):
-                return Examples.join(spread(job.cluster, work, len(queries)))
+    def _choices(self, fold: Fold) -> Choices:
+        """The events just after a fold."""
+        if fold is not self._first_fold:
+            period = self.splits.validation if fold is self.splits.training else self.splits.test
+            holdout = period.holdout.get()
+            return Choices(fold.window.events.queries(holdout.users), holdout.first, holdout.negatives)
+        assert fold.without is not None
+        choices = next_event_choices(self.splits.training.window.events, fold.without, self._whole_baskets)
+        sampled = self.splits.validation.holdout.get().negatives
+        if sampled is None:
+            return choices
+        pool = np.flatnonzero(fold.window.events.popularity)
+        choices = choices[np.isin(choices.taken, pool)]
+        negatives = draw_negatives(choices.queries, choices.taken, pool, sampled.shape[1], fold.data.repeats)
+        return replace(choices, negatives=negatives)
 
-        return job.once(("examples", part, *groups), make)
+    def _make_examples(self, fold: Fold) -> Examples:
+        if fold not in self._examples:
+            recommender, choices = self._untrained(fold), self._choices(fold)
+            with self.space.clock("features"):
+                parts = self.space.compute.spread(lambda rows: make_examples(recommender, choices[rows]), len(choices))
+                self._examples[fold] = Examples.join(parts)
+        return self._examples[fold]
 
-    def _reward(self, part: int) -> Reward | None:
+    def _fit_reward(self, fold: Fold) -> Reward | None:
         """A later fit goes on from the one before it, with the examples that have become known since."""
-        job, settings = self.job, self.job.config.ranker
 
-        def make() -> Reward | None:
-            warm = self._reward(part - 1) if part > TRAIN else None
-            known = [self._examples(earlier) for earlier in range(RANKER, part)]
+        def fit() -> Reward | None:
+            start = self._fit_reward(fold.earlier) if fold.earlier else None
+            validation = None if fold.earlier else self._make_examples(fold)
+            known = [self._make_examples(earlier) for earlier in self._folds_before(fold)]
             if not sum(map(len, known)):
                 return None
-            validation = self._examples(TRAIN) if part == TRAIN else None
-            epochs, seed = REFIT_EPOCHS if warm else settings.epochs, seed_for(job.config.seed, "reward", part)
-            with job.clock("reward"):
-                return fit_reward(known, recipe(self.name, settings), epochs, seed, validation, warm)
+            epochs = REFIT_EPOCHS if start else self.settings.epochs
+            with self.space.clock("reward"):
+                return fit_reward(
+                    known, self._recipe, epochs, seed_for(self.seed, "reward", fold.part), validation, start
+                )
 
-        return job.store.stage("reward", [self.key(part), part], make).get()
+        return self.space.store.stage("reward", self._reward_key(fold), fit).get()
 
-    def scorer(self, part: int) -> Ranker:
-        reward, bonus = self._reward(part), self.job.config.ranker.tail_bonus * (self.name == "irl")
-        return Ranker(self._candidates(part), feature_groups(self.name, self.job.repeats), reward, bonus)
+    def build(self, fold: Fold) -> Recommender:
+        reward, recommender = self._fit_reward(fold), self._untrained(fold)
+        assert recommender.ranking is not None
+        if reward is None:  # the log is too thin to give an example
+            ranking = replace(recommender.ranking, features=["graph-retrieval"])
+        else:
+            columns = recommender.column_names(fold.window.events.queries(np.zeros(1, int)))
+            ranking = replace(recommender.ranking, ranker=reward, columns=columns)
+        if self.kind.joined and self.settings.tail_bonus:
+            bonus = long_tail(ranking.signals.popularity) * np.float32(self.settings.tail_bonus)
+            ranking = replace(ranking, item_bonus=bonus)
+        return replace(recommender, ranking=ranking, cold_start=self.statistics.fit_cold_start(fold))

@@ -1,130 +1,142 @@
-"""The systems that a run compares, and their marks."""
+"""The systems that a run compares: simple rules, trained models and rankers."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from recray.cluster.data import spread
-from recray.config import CONTROLS, SIMPLE
-from recray.data.dataset import TRAIN
+from recray.config import CONTROLS, Config
 from recray.data.interactions import Interactions
-from recray.evaluation.protocol import DEPTH, Evaluation, Holdout
-from recray.graph.settings import ModelSettings
-from recray.models.item_item import RECENCY
-from recray.models.popularity import Popularity, Random
-from recray.models.scorer import Ranked, Scorer
-from recray.pipeline import fits, votes
-from recray.pipeline.job import RANKER, Job
-from recray.pipeline.llm import Llm
-from recray.pipeline.profiles import extras_for
-from recray.pipeline.ranking import RankerSystem, item_item
-from recray.ranking.settings import RANKERS
+from recray.graph.models import is_trainable
+from recray.models.baselines import BASELINES
+from recray.models.scorer import Scorer
+from recray.pipeline.fits import ModelPlan, trained_model
+from recray.pipeline.folds import Fold, Splits
+from recray.pipeline.needs import model_settings
+from recray.pipeline.ranking import RankerSystem
+from recray.pipeline.statistics import Statistics
+from recray.pipeline.workspace import Workspace
+from recray.ranking.assembly import lone_model
+from recray.ranking.rankers import RANKERS
+from recray.ranking.recommender import Recommender
 from recray.store import Ref
+from recray.training.fit import Fit
 
 
 class System(Protocol):
-    def needs(self, part: int) -> list[fits.Fit]:
-        """What must be trained before `scorer(part)`."""
+    """A way to get a recommender from a fold."""
 
-    def key(self, part: int) -> object:
-        """What `scorer(part)` depends on."""
+    @property
+    def description(self) -> str:
+        """What it is, for a report's reader."""
 
-    def scorer(self, part: int) -> Scorer: ...
+    def fits(self, fold: Fold) -> list[Fit]:
+        """The trained models that must be stored before `build`."""
+
+    def key(self, fold: Fold) -> object:
+        """All that `build`'s result depends on."""
+
+    def build(self, fold: Fold) -> Recommender:
+        """Fits whatever needs no training loop, and puts the recommender together."""
 
 
-@dataclass
+def _alone(name: str, model: Scorer, fold: Fold, statistics: Statistics) -> Recommender:
+    recommender = lone_model(name, model, fold.window.events, fold.data.repeats)
+    return replace(recommender, cold_start=statistics.fit_cold_start(fold))
+
+
+@dataclass(frozen=True)
 class SimpleSystem:
-    job: Job
-    name: str
+    """The rule that `recray.models.baselines.BASELINES` lists under `name`."""
 
-    def needs(self, part: int) -> list[fits.Fit]:
+    name: str
+    statistics: Statistics
+
+    @property
+    def description(self) -> str:
+        return BASELINES[self.name].description
+
+    def fits(self, fold: Fold) -> list[Fit]:
         return []
 
-    def key(self, part: int) -> object:
-        return self.name, self.job.events(part), self.job.config.ranker.ease_l2, self.job.config.seed
+    def key(self, fold: Fold) -> object:
+        return self.name, fold.key, fold.data.split.horizon, self.statistics.settings.ease_l2, self.statistics.seed
 
-    def scorer(self, part: int) -> Scorer:
-        events = self.job.window(part).events
-        if self.name == "random":
-            return Random(events.n_items, abs(self.job.config.seed))
-        if self.name == "popularity":
-            return Popularity(events.popularity)
-        return replace(item_item(self.job, part), fade=RECENCY if self.name == "ease-recent" else 1.0)
+    def build(self, fold: Fold) -> Recommender:
+        return _alone(self.name, self.statistics.fit_baseline(self.name, fold), fold, self.statistics)
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainedSystem:
-    job: Job
-    name: str
-    settings: ModelSettings
+    """One trained model, alone."""
+
+    plan: ModelPlan
+    statistics: Statistics
+    description: str = "a trained model that gives each user and item a vector"
+
+    def fits(self, fold: Fold) -> list[Fit]:
+        return [self.plan.fit_on(fold)]
+
+    def key(self, fold: Fold) -> object:
+        return self.plan.fit_on(fold).entry, fold.key, fold.data.split.horizon
+
+    def build(self, fold: Fold) -> Recommender:
+        return _alone(self.plan.name, trained_model(self.plan.fit_on(fold)), fold, self.statistics)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """What the LLM, or a file in its place, adds to the log.
+
+    Args:
+        edges: For the models that use added edges.
+        control_edges: For each control that the job compares with, the edges that stand in for those.
+        llm_inputs: Profiles and picks, by name.
+    """
+
     edges: Ref[Interactions] | None
-    extras: dict[str, Ref[Any]]
-
-    def fit(self, part: int) -> fits.Fit:
-        if part != RANKER:
-            return fits.plan(self.job, self.name, self.settings, part, self.edges, self.extras)
-        # Votes and profiles saw the ranker's targets, so its fit has neither.
-        return fits.plan(self.job, self.name, self.settings.rival("lightgcn") if self.extras else self.settings, part)
-
-    def needs(self, part: int) -> list[fits.Fit]:
-        return [self.fit(part)]
-
-    def key(self, part: int) -> object:
-        return self.fit(part).entry
-
-    def scorer(self, part: int) -> Scorer:
-        scorer: Scorer = self.fit(part).entry.require().get().scorer
-        return scorer
+    control_edges: Mapping[str, Ref[Interactions] | None]
+    llm_inputs: Mapping[str, Ref[Any]]
 
 
-def make_systems(job: Job, llm: Llm, edges: Ref[Interactions] | None) -> dict[str, System]:
-    """The baselines, then the graph model, then the ranker."""
-    config = job.config
+def _applies(name: str, fold: Fold) -> bool:
+    baseline = BASELINES[name]
+    lacks_times = baseline.needs_times and fold.data.summary["order"] != "time"
+    return not (lacks_times or (baseline.needs_repeats and not fold.data.repeats))
 
-    def trained(name: str, settings: ModelSettings, edges: Ref[Interactions] | None = None) -> TrainedSystem:
-        return TrainedSystem(job, name, settings, edges, extras_for(job, llm, settings))
 
-    def graph_model(name: str) -> TrainedSystem:
-        settings = config.model if name == config.model.name else config.model.rival(name)
-        return trained(name, settings.sized(job.data.get().summary["train"]), edges if name == "votegcl" else None)
+def make_systems(
+    space: Workspace, splits: Splits, statistics: Statistics, config: Config, added: Augmentation
+) -> dict[str, System]:
+    """The job's baselines, then its model, then its ranker. Nothing is trained.
 
-    def ranker(name: str) -> RankerSystem:
-        members = (
-            [graph_model(member) for member in (config.model.name, *config.ranker.members)] if name == "irl" else []
-        )
-        return RankerSystem(job, name, lambda part: [member.fit(part) for member in members])
+    Args:
+        space: Where the work will be done.
+        splits: The folds.
+        statistics: What the systems share.
+        config: Names the systems. Each is given its own settings only.
+        added: Edges and profiles. Without edges the controls are left out, since each would be the model itself.
+    """
+
+    def plan(name: str) -> ModelPlan:
+        settings = model_settings(config, name).sized(splits.training.data.summary["train"])
+        return ModelPlan(name, settings, config.seed, added.edges, added.llm_inputs)
 
     systems: dict[str, System] = {}
     for name in (*config.baselines, config.model.name, config.ranker.name):
-        if name in SIMPLE:
-            systems[name] = SimpleSystem(job, name)
+        if name in BASELINES:
+            if _applies(name, splits.training):
+                systems[name] = SimpleSystem(name, statistics)
         elif name in RANKERS:
-            systems[name] = ranker(name)
+            kind = RANKERS[name]
+            members = [plan(member) for member in (config.model.name, *config.ranker.members)] if kind.joined else []
+            systems[name] = RankerSystem(space, splits, statistics, kind, config.ranker, members, config.seed)
         elif name in CONTROLS:
-            if edges is not None:  # without edges, each control would be the model itself
-                kind = name.split("-")[1]
-                own = None if kind == "no" else votes.control_edges(job, llm, edges.get(), kind)
-                systems[name] = trained(name, graph_model("votegcl").settings, own)
-        elif name != "none":
-            systems[name] = graph_model(name)
+            if name in added.control_edges:
+                control = CONTROLS[name]
+                own = replace(plan(control.model), name=name, edges=added.control_edges[name])
+                systems[name] = TrainedSystem(own, statistics, f"{control.model} with {control.description}")
+        elif is_trainable(name):
+            systems[name] = TrainedSystem(plan(name), statistics)
     return systems
-
-
-def lists(job: Job, scorer: Scorer, holdout: Holdout, part: int, depth: int = DEPTH) -> Ranked:
-    history = job.window(part - 1).events
-    return Ranked.join(
-        spread(job.cluster, lambda rows: holdout[rows].lists(scorer, history, depth), len(holdout.users))
-    )
-
-
-def marks(job: Job, system: System, part: int) -> Evaluation:
-    """On the validation or test events, by the fit before them."""
-    holdout, fit = job.holdout(part), max(job.fit_for(part - 1), TRAIN)
-
-    def make() -> Evaluation:
-        items = lists(job, system.scorer(fit), holdout.get(), part).items
-        return Evaluation(holdout.get().measure(items), items[:, :10])
-
-    with job.clock("evaluate"):
-        return job.store.stage("marks", [system.key(fit), fit, holdout, job.events(part - 1)], make).get()

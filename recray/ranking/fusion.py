@@ -3,15 +3,9 @@
 import numpy as np
 
 from recray.models.scorer import Ranked
+from recray.ranking.scaling import standard_scores
 
 ALPHAS = [step / 10 for step in range(11)]
-
-
-def standardised(scores: np.ndarray) -> np.ndarray:
-    """Each row's finite scores in standard deviations from their mean. The others come just below the lowest."""
-    values = np.ma.masked_invalid(scores)
-    values = (values - values.mean(1, keepdims=True)) / (values.std(1, keepdims=True) + 1e-9)
-    return np.where(np.isfinite(scores), values.filled(0), values.filled(0).min(1, keepdims=True, initial=0) - 0.1)
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
@@ -28,7 +22,7 @@ def fuse(lists: Ranked, strengths: np.ndarray, alpha: float, method: str) -> Ran
     if method == "rank":
         fused = alpha * _ranks(strengths) + (1 - alpha) * (places[:count] + 1)
     else:
-        fused = -alpha * standardised(strengths) - (1 - alpha) * standardised(lists.scores[:, :count])
+        fused = -alpha * standard_scores(strengths) - (1 - alpha) * standard_scores(lists.scores[:, :count])
     fused = np.where(np.isnan(strengths).all(1, keepdims=True), places[:count], fused.round(9))
     order = np.argsort(np.where(lists.items[:, :count] >= 0, fused, np.inf), axis=1, kind="stable")
     items = np.hstack([np.take_along_axis(lists.items, order, 1), lists.items[:, count:]])

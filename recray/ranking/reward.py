@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from recray.base.codec import record
 from recray.base.parallel import blocks
+from recray.ranking.recommender import Ranker
 
 BATCH, LEARNING_RATE, WEIGHT_DECAY = 64, 0.01, 0.1
 NEGATIVES = 48  # drawn afresh from each list at each step
@@ -49,7 +50,9 @@ def _forward(layers: list[Tensor], values: Tensor) -> Tensor:
 
 
 @record
-class Reward:
+class Reward(Ranker):
+    """The mean of an ensemble's networks, or one linear map, over standardised features."""
+
     centre: np.ndarray
     scale: np.ndarray
     layers: list[np.ndarray]  # weight and bias; then, unless it is linear, members x hidden output weights

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,67 +15,93 @@ from recray.models.item_item import Ease, Neighbours, neighbour_count, product
 from recray.models.nearest import unit
 from recray.models.products import cooccurrence
 from recray.ranking.knowledge import Knowledge, build_knowledge, similar_rows
+from recray.ranking.scaling import standardised
 from recray.ranking.settings import SignalSettings
 
 PROFILE_WIDTH = 32  # the commonest categories, which enter the features one by one
 COMMUNITY_POOL = 20_000
+TRAIT_NAMES = ("popularity", "year", "rating", "era", "takers' activity", "place in a history")
 YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)")
 
 
 @record
 class Signals:
-    events: Interactions
+    """The fitted statistics of one window."""
+
+    popularity: np.ndarray  # each item's events
     knowledge: Knowledge
     neighbours: dict[str, sparse.csr_array]  # items x items
     vectors: dict[str, np.ndarray]  # items x width, of unit length
-    traits: np.ndarray  # items x traits, standardised; zero where unknown
+    traits: np.ndarray  # items x TRAIT_NAMES, standardised; zero where unknown
     tastes: np.ndarray  # items x width: what users' profiles are sums of
-    pool: np.ndarray  # the users that communities are drawn from
-    pool_profiles: np.ndarray
     item_times: np.ndarray  # the events' times, by item and then by time; empty if the log has none
+    mean_rating: float
+    rating_spread: float
+    pool: np.ndarray  # the sample of users that communities are drawn from
+    pool_profiles: np.ndarray
+    pool_items: sparse.csr_array  # pool x items: ones
+    pool_ratings: sparse.csr_array  # pool x items: in standard deviations from the mean
     shortlist: int
     community: int
 
+    @property
+    def n_items(self) -> int:
+        """How many items the window knows."""
+        return len(self.popularity)
+
     @cached_property
     def item_starts(self) -> np.ndarray:
-        return offsets(self.events.popularity)
+        """Where each item's `item_times` start."""
+        return offsets(self.popularity)
 
     @cached_property
     def identity(self) -> sparse.csr_array:
-        return sparse.eye_array(self.events.n_items, format="csr", dtype=np.float32)
+        """Items x items."""
+        return sparse.eye_array(self.n_items, format="csr", dtype=np.float32)
 
     @cached_property
     def squared_traits(self) -> np.ndarray:
+        """For the traits' variance within a history."""
         return self.traits**2
 
     @cached_property
+    def taste_names(self) -> list[str]:
+        """The commonest categories, or the factors that stand in for them."""
+        return list(self.knowledge.category_names[:PROFILE_WIDTH]) or [f"factor {n}" for n in range(PROFILE_WIDTH)]
+
+    @cached_property
     def span(self) -> float:
+        """The nanoseconds from the first event to the last."""
         return float(self.item_times.max()) - float(self.item_times.min())
-
-    @cached_property
-    def mean_rating(self) -> float:
-        rated = self.events.ratings[~np.isnan(self.events.ratings)]
-        return float(rated.mean()) if len(rated) else 0.0
-
-    @cached_property
-    def rating_spread(self) -> float:
-        return float(np.sqrt(np.mean(np.nan_to_num(self.events.ratings - self.mean_rating) ** 2))) or 1.0
 
     def liking(self, ratings: np.ndarray) -> np.ndarray:
         """Ratings in standard deviations from the mean; zero where there is none."""
         return np.nan_to_num((ratings - self.mean_rating) / self.rating_spread)
 
-    @cached_property
-    def rated(self) -> sparse.csr_array:
-        events = self.events
-        parts = self.liking(events.ratings), events.items, events.indptr.astype(np.int32)
-        return sparse.csr_array(parts, shape=(events.n_users, events.n_items))
+
+def from_events(events: Interactions, pool: np.ndarray) -> dict[str, Any]:
+    """The fields of `Signals` that are plain summaries of the `events`, given the `pool` of users."""
+    rated = events.ratings[~np.isnan(events.ratings)]
+    mean = float(rated.mean()) if len(rated) else 0.0
+    spread = float(np.sqrt(np.mean(np.nan_to_num(events.ratings - mean) ** 2))) or 1.0
+    pooled = events.queries(pool).histories(events.n_items)
+    liking = np.nan_to_num((pooled.ratings - mean) / spread)
+    return {
+        "popularity": events.popularity,
+        "mean_rating": mean,
+        "rating_spread": spread,
+        "pool": pool,
+        "pool_items": pooled.matrix,
+        "pool_ratings": sparse.csr_array((liking, pooled.items, pooled.indptr.astype(np.int32)), pooled.matrix.shape),
+    }
 
 
 def _standardised(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Zero where unknown, and everywhere if the known values are all alike."""
     if not known.any() or not values[known].std() > 1e-9:
         return np.zeros(len(values))
-    return np.where(known, (values - values[known].mean()) / values[known].std(), 0)
+    scores = standardised(np.where(known, values, 0).astype(float)[None, :, None], known[None], least_spread=0)
+    return np.where(known, scores[0, :, 0], 0)
 
 
 def _traits(window: Window) -> np.ndarray:
@@ -107,6 +134,7 @@ def _factors(matrix: sparse.csr_array, width: int, seed: int) -> np.ndarray:
 
 
 def fit_signals(window: Window, item_item: Ease | Neighbours, settings: SignalSettings, seed: int) -> Signals:
+    """Fits them on a `window`, given its `item_item` model. The `seed` draws the pool and the factors."""
     events, knowledge = window.events, build_knowledge(window, settings.min_tag_count)
     k = neighbour_count(events.n_items)
     near, far = 1 / np.arange(1, 11), 1 / np.sqrt(np.arange(1, 51))
@@ -125,6 +153,16 @@ def fit_signals(window: Window, item_item: Ease | Neighbours, settings: SignalSe
         tastes = np.ascontiguousarray(vectors["sequence"][:, :PROFILE_WIDTH])
     pool = sample(np.flatnonzero(events.lengths), COMMUNITY_POOL, seed, "community")
     times = events.times[np.lexsort((events.times, events.items))] if events.times.any() else events.times[:0]
-    profiles = unit(events.matrix[pool] @ tastes)
-    sizes = settings.shortlist, settings.community
-    return Signals(events, knowledge, neighbours, vectors, _traits(window), tastes, pool, profiles, times, *sizes)
+    summaries = from_events(events, pool)
+    return Signals(
+        knowledge=knowledge,
+        neighbours=neighbours,
+        vectors=vectors,
+        traits=_traits(window),
+        tastes=tastes,
+        item_times=times,
+        pool_profiles=unit(summaries["pool_items"] @ tastes),
+        shortlist=settings.shortlist,
+        community=settings.community,
+        **summaries,
+    )

@@ -11,44 +11,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-import recray.graph.models.sasrec
-import recray.ranking.ranker
+import recray.models.index
+import recray.models.random
+import recray.models.sequences
 import recray.serving.migrations  # noqa: F401 (these define the records that a model may hold)
 from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.base.parallel import blocks
 from recray.data.interactions import Queries
 from recray.models.nearest import unit
-from recray.models.popularity import Popularity
-from recray.models.products import top_product
 from recray.models.scorer import Embeddings, Ranked, Rules
 from recray.serving import asking
 from recray.serving.asking import Asked
 from recray.serving.reasons import reasons
-from recray.serving.saved import SavedModel
-from recray.store import Entry
+from recray.serving.saved import SavedModel, read_model
 from recray.voting.rerank import pool_depth
 
 if TYPE_CHECKING:
     from recray.serving.reranking import LiveRerank
 
 BLOCK_ROWS = 2**18  # recommendations held at a time
-TEXT_FADE = 0.8
 Spread = Callable[[Callable[[slice], Ranked], int], list[Ranked]]
-
-
-def _fill(lists: Ranked, rules: Rules, more: Callable[[np.ndarray, Rules], Ranked], n_items: int) -> None:
-    """Lists with empty places go on with `more(rows, rules)`, at scores below their own."""
-    items, scores, k = lists.items, lists.scores, lists.items.shape[1]
-    if len(short := np.flatnonzero(items[:, -1] < 0)):
-        real = items[short] >= 0
-        taken = sparse.csr_array(
-            (np.ones(real.sum()), (real.nonzero()[0], items[short][real])), shape=(len(short), n_items)
-        )
-        spare = more(short, Rules(taken if rules.banned is None else taken + rules.banned[short], rules.allowed))
-        floor = np.where(real, scores[short], 0).min(1, keepdims=True, initial=0) - 1 - np.arange(spare.items.shape[1])
-        filled = Ranked.best(np.hstack([items[short], spare.items]), np.hstack([scores[short], floor]), k)
-        items[short], scores[short] = filled.items, filled.scores
 
 
 class LoadedModel:
@@ -60,10 +43,10 @@ class LoadedModel:
     def load(run: str | os.PathLike[str], llm_url: str | None = None) -> LoadedModel:
         folder = Location.of(run)
         try:
-            found = Entry(folder / "model").find() or Entry(folder).find()
+            saved = read_model(folder / "model") or read_model(folder)
         except OSError:
-            found = None
-        if found is None or not isinstance(saved := found.get(), SavedModel):
+            saved = None
+        if saved is None:
             raise InputError(f"{folder} holds no saved model. Name a finished run's folder, or its model folder.")
         return LoadedModel(saved, llm_url)
 
@@ -72,14 +55,6 @@ class LoadedModel:
         from recray.serving.reranking import LiveRerank
 
         return LiveRerank(self.saved, self._llm_url)
-
-    @cached_property
-    def _by_term(self) -> sparse.csr_array:
-        return self.saved.text.T.tocsr()
-
-    @cached_property
-    def _popular(self) -> Popularity:
-        return Popularity(self.saved.window.events.popularity)
 
     def _ids(self, given: Any, key: str, role: str) -> list[str]:
         return asking.id_list(given, key, role, self.saved.reading["columns"][role])
@@ -100,26 +75,8 @@ class LoadedModel:
             seen = seen + self.saved.dropped[np.maximum(asked.known, 0)] * (asked.known >= 0)[:, None]
         return seen if asked.also_seen is None else seen + asked.also_seen
 
-    def _by_text(self, queries: Queries, k: int, rules: Rules) -> Ranked:
-        text = self.saved.text
-        return top_product(queries.decayed(text.shape[0], TEXT_FADE) @ text, self._by_term, k, rules)
-
     def _top(self, asked: Asked, k: int, filter_seen: bool, allowed: np.ndarray | None) -> Ranked:
-        """The model's order. What it can't score follows by text, and then by popularity."""
-        queries, n_items, scorer = asked.queries, len(self.items), self.saved.scorer
-        rules, popular = Rules(self._seen(asked) if filter_seen else None, allowed), self._popular
-        lists = Ranked(np.full((len(queries), k), -1, np.int32), np.full((len(queries), k), -np.inf, np.float32))
-        empty, trained = queries.starts == queries.ends, queries.decayed(n_items) @ popular.counts > 0
-        for rows, model in ((trained | (~empty & (self.system == "irl")), scorer), (empty, popular)):
-            if rows.any():
-                found = model.top(queries, k, rules) if rows.all() else model.top(queries[rows], k, rules[rows])
-                lists.items[rows, : found.items.shape[1]], lists.scores[rows, : found.items.shape[1]] = (
-                    found.items,
-                    found.scores,
-                )
-        _fill(lists, rules, lambda rows, left: self._by_text(queries[rows], k, left), n_items)
-        _fill(lists, rules, lambda rows, left: popular.top(queries[rows], k, left), n_items)
-        return lists
+        return self.saved.recommender.top(asked.queries, k, Rules(self._seen(asked) if filter_seen else None, allowed))
 
     def batches(
         self,
@@ -143,9 +100,9 @@ class LoadedModel:
         else:
             names = self.saved.window.user_ids if users is None else np.array(self._ids(users, "users", "user"), object)
             asked = asking.for_users(self.saved, names, self.users.get_indexer(pd.Index(names, dtype=object)))
-        unseen = self.saved.reading["repeats"] == "merge" if filter_seen is None else filter_seen
+        unseen = not self.saved.recommender.repeats if filter_seen is None else filter_seen
         allowed, marked = self._allowed(allow, deny), bool((asked.queries.starts == asked.queries.ends).any())
-        live = self._rerank if rerank and self.saved.rerank else None
+        live = self._rerank if rerank and self.saved.recommender.reranker else None
         depth = self._size(max(k, pool_depth(live.settings))) if live else k
         plain = LoadedModel(self.saved) if live else self  # what travels to other nodes holds no engine
         for block in blocks(len(asked.names), BLOCK_ROWS // depth):
@@ -187,17 +144,14 @@ class LoadedModel:
         if (found < 0).any():
             raise InputError(f"The item {names[found.argmin()]!r} is in neither the log nor the catalogue.")
         own = sparse.eye_array(len(self.items), format="csr")[found]
-        lists = top_product(own[:, : text.shape[0]] @ text, self._by_term, k, Rules(own))
+        lists = text.like(own, k, Rules(own))
         if (vectors := self.saved.vectors) is not None and not by_text:
             rows = np.flatnonzero(np.append(vectors.trained, False)[np.minimum(found, vectors.n_items)])
             units, none = unit(vectors.item_vectors), np.zeros(len(rows), int)
             queries = Queries(self.saved.window.events, found[rows], none, none)
             near = Embeddings(units, vectors.trained, units).top(queries, k, Rules(own[rows]))
             lists.items[rows] = -1
-            lists.items[rows, : near.items.shape[1]], lists.scores[rows, : near.items.shape[1]] = (
-                near.items,
-                near.scores,
-            )
+            lists.put(rows, near)
         return self._frame(("item", "similar"), names, lists, {})
 
     def embeddings(self, of: str = "items") -> pd.DataFrame:

@@ -16,7 +16,7 @@ WORDING = {
 
 
 def reasons(saved: SavedModel, queries: Queries, items: np.ndarray) -> np.ndarray:
-    window, n_items = saved.window, saved.scorer.n_items
+    window, n_items = saved.window, saved.text.n_items
     matrices = {} if saved.signals is None else {name: saved.signals.neighbours[name] for name in ("next", "together")}
     past, found = queries.latest(RECENT).histories(n_items), np.full(items.shape, "Popular", object)
     for row, wanted in enumerate(np.where(items < n_items, items, -1)):
@@ -27,7 +27,7 @@ def reasons(saved: SavedModel, queries: Queries, items: np.ndarray) -> np.ndarra
         for name, matrix in matrices.items():
             rows = matrix[had]
             links[name] = rows[:, wanted].toarray() / np.maximum(rows.max(1).toarray().reshape(-1, 1), 1e-9)
-        links["text"] = (saved.text[had] @ saved.text[wanted].T).toarray()
+        links["text"] = (saved.text.text[had] @ saved.text.text[wanted].T).toarray()
         links["text"] *= links["text"] >= MIN_TEXT
         if saved.vectors is not None:
             links["vectors"] = unit(saved.vectors.item_vectors[had]) @ unit(saved.vectors.item_vectors[wanted]).T / 2

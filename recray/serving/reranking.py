@@ -17,10 +17,9 @@ from recray.llm.replica import Replica
 from recray.llm.server import Endpoint
 from recray.llm.settings import LlmSettings
 from recray.models.scorer import Ranked
-from recray.ranking.candidates import Candidates
-from recray.ranking.fusion import fuse
 from recray.serving.saved import SavedModel
 from recray.voting.ballots import kind
+from recray.voting.poll import Poll
 from recray.voting.prompts import Prompter
 from recray.voting.rerank import Reranker
 from recray.voting.settings import RerankSettings
@@ -28,9 +27,10 @@ from recray.voting.settings import RerankSettings
 
 class LiveRerank:
     def __init__(self, saved: SavedModel, url: str | None) -> None:
-        assert saved.rerank and saved.signals
-        llm = LlmSettings(**saved.rerank.llm | ({"engine": "server", "url": url} if url else {}))
-        self.settings, self.bias = RerankSettings(**saved.rerank.settings), saved.rerank.letter_bias
+        plan = saved.recommender.reranker
+        assert plan and saved.signals
+        llm = LlmSettings(**plan.llm | ({"engine": "server", "url": url} if url else {}))
+        self.settings, self.bias = RerankSettings(**plan.settings), plan.letter_bias
         if llm.engine == "server":
             choice = Choice.served(llm, **endpoint_of(llm).describe())
         else:
@@ -40,9 +40,10 @@ class LiveRerank:
             replica = Replica(llm, choice.model, choice.context, key := secrets.token_urlsafe(32))
             weakref.finalize(self, replica.stop)
             hosted = Endpoint([replica.url()], llm, key, llm.start_timeout)
-        candidates = Candidates(saved.signals, [], saved.reading["repeats"] == "keep")
-        prompter = Prompter(saved.rerank.template, llm.domain, choice.fits)
-        self.reranker = Reranker(self.settings, saved.window, candidates, prompter, saved.seed)
+        prompter = Prompter(plan.template, llm.domain, choice.fits)
+        self.reranker = Reranker(
+            self.settings, saved.window, saved.signals, saved.recommender.repeats, prompter, saved.seed
+        )
         # A thread and a loop of its own, since the caller's may be running already, as in a notebook.
         self._thread, self._loop, self._runner = (
             ThreadPoolExecutor(1),
@@ -51,15 +52,15 @@ class LiveRerank:
         )
         weakref.finalize(self, _close, self._loop)
 
-    def __call__(self, queries: Queries, names: np.ndarray, lists: Ranked) -> Ranked:
-        lists = self.reranker.ordered(queries, lists)
-        rows = np.flatnonzero(lists.items[:, 1:].max(1, initial=-1) >= 0)
-        polls = self.reranker.polls(queries[rows], names[rows], lists[rows], self.bias)
+    def _ask(self, polls: list[Poll]) -> tuple[list[Poll], Answers]:
         answers: Answers = {}
         self._thread.submit(self._loop.run_until_complete, self._runner.run(polls, answers)).result()
         judge(Counter(kind(request, answers[request.key]) for poll in polls for request in poll.requests), answers)
-        strengths = self.reranker.strengths(lists, rows, polls, answers)
-        return fuse(lists, strengths, self.settings.alpha or 0, self.settings.fusion)
+        return polls, answers
+
+    def __call__(self, queries: Queries, names: np.ndarray, lists: Ranked) -> Ranked:
+        ordered = self.reranker.ordered(queries, lists)
+        return self.reranker.consult(queries, names, ordered, self._ask, bias=self.bias).fused(self.settings.alpha or 0)
 
 
 def _close(loop: asyncio.AbstractEventLoop) -> None:

@@ -16,7 +16,7 @@ from recray.base.seeds import digest
 from recray.cluster.session import Cluster
 from recray.config import Config
 from recray.evaluation.significance import interval, paired
-from recray.pipeline.run import Outcome, run
+from recray.pipeline.run import Outcome, ray_compute, refuse_foreign, run
 from recray.serving.output import as_csv
 from recray.studies.settings import ExperimentSettings
 
@@ -89,10 +89,14 @@ def compare(config: Config, experiment: ExperimentSettings) -> pd.DataFrame:
         raise InputError(f"experiment.variants: {clash.pop()!r} is already the name of a system of the job.")
     means: dict[str, list[dict[str, float]]] = defaultdict(list)
     by_user: dict[str, list[pd.Series]] = defaultdict(list)
+    out = Location.of(config.out)
+    refuse_foreign(out / "table.csv", "system,seeds,users,")
+    refuse_foreign(out / "table.md", "| system | seeds | users |")
     with Cluster(config.store_folder) as cluster:
         for variant, plan in plans:
             say(f"== {variant or 'the job itself'}, seed {plan.seed}")
-            outcome = run(plan, cluster)
+            with ray_compute(plan, None, cluster=cluster) as compute:
+                outcome = run(plan, compute)
             own = plan.model.name if plan.ranker.name == "none" else plan.ranker.name
             for label, system in ({variant: own} if variant else {name: name for name in outcome.test_ndcg}).items():
                 means[label].append(outcome.metrics["results"][system]["test"])
@@ -111,9 +115,9 @@ def compare(config: Config, experiment: ExperimentSettings) -> pd.DataFrame:
             effect = paired(*(side.to_numpy() for side in users[label].align(users[reference], join="inner")))
             row |= {"gain": effect["gain"], "p": effect["p"]}
         rows.append(row | {"published": experiment.published.get(label)})
-    table, out = pd.DataFrame(rows + reranks).dropna(axis=1, how="all"), Location.of(config.out)
+    table = pd.DataFrame(rows + reranks).dropna(axis=1, how="all")
     note = (
-        f"Test figures; {config.evaluation.describe()}. low and high bound NDCG@10 at 95% over users. "
+        f"Test figures; {outcome.metrics['protocol']}. low and high bound NDCG@10 at 95% over users. "
         f"gain and p are from a paired t-test of NDCG@10 against {reference}"
         + ("; for a rerank, against the system that it reranks, on its sample of users.\n" if reranks else ".\n")
     )

@@ -38,11 +38,14 @@ _REFUSED = (
 
 
 def value_of(config: Config, key: str) -> Any:
+    """The setting with a dotted `key`."""
     return reduce(getattr, key.split("."), config)
 
 
 @dataclass(frozen=True)
 class Space:
+    """The jobs that a `study` can make of a `config`."""
+
     config: Config
     study: StudySettings
 
@@ -74,7 +77,13 @@ class Space:
         """Everything but alpha, which needs no training."""
         return {key: distribution for key, distribution in self._all.items() if key != ALPHA}
 
+    @property
+    def judges_model_alone(self) -> bool:
+        """Whether no trial has a ranker, so that a model's figure after some epochs is a trial's figure so far."""
+        return self.config.ranker.name == "none" and "ranker.name" not in self.trained
+
     def values(self, key: str) -> list[Any]:
+        """All that a listed or stepped `key` can be."""
         spec = self._all[key]
         if isinstance(spec, distributions.CategoricalDistribution):
             return list(spec.choices)
@@ -86,6 +95,7 @@ class Space:
         return [round(value, 10) for value in steps.tolist()]
 
     def greatest(self, key: str) -> Any:
+        """The highest value that any trial can give `key`."""
         spec = self._all.get(key)
         return (
             value_of(self.config, key) if spec is None else max(spec.choices) if hasattr(spec, "choices") else spec.high
@@ -93,6 +103,7 @@ class Space:
 
     @property
     def alphas(self) -> list[float]:
+        """The weights to try for the rerank."""
         if ALPHA not in self._all:
             return ALPHAS if self.config.rerank.alpha is None else [self.config.rerank.alpha]
         spec = self._all[ALPHA]
@@ -110,5 +121,6 @@ class Space:
         return [dict(zip(self.trained, point, strict=True)) for point in itertools.product(*values)]
 
     def at(self, point: dict[str, Any]) -> Config:
+        """The job with the settings at `point`."""
         lists = {key: json.loads(value) for key, value in point.items() if isinstance(value_of(self.config, key), list)}
         return self.config.changed(point | lists)

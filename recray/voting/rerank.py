@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,11 @@ from recray.data.interactions import Queries
 from recray.data.window import Window
 from recray.llm.messages import Answers
 from recray.models.scorer import Ranked
-from recray.ranking.candidates import Candidates
+from recray.ranking.assembly import graph_retrieval
 from recray.ranking.context import WHOLE, Context
-from recray.ranking.fusion import standardised
-from recray.ranking.ranker import Ranker
+from recray.ranking.fusion import fuse
+from recray.ranking.scaling import standard_scores
+from recray.ranking.signals import Signals
 from recray.voting.ballots import FORMS
 from recray.voting.poll import Poll, Question
 from recray.voting.prompts import Prompter, describe, plain
@@ -33,10 +35,44 @@ def pool_depth(settings: RerankSettings) -> int:
 
 
 @dataclass(frozen=True)
+class Opinions:
+    """Lists, and the LLM's view of the head of each.
+
+    Args:
+        lists: In the order of `rerank.shortlist`.
+        strengths: Lists x places, higher for better. A row that was not asked, or that abstains, is NaN.
+        fusion: `rerank.fusion`.
+    """
+
+    lists: Ranked
+    strengths: np.ndarray
+    fusion: str
+
+    def fused(self, alpha: float) -> Ranked:
+        """The lists, with a weight of `alpha` on the LLM's order."""
+        return fuse(self.lists, self.strengths, alpha, self.fusion)
+
+
+Ask = Callable[[list[Poll]], tuple[list[Poll], Answers]]  # gives the polls that it saw through, which are the first
+
+
+@dataclass(frozen=True)
 class Reranker:
+    """Asks an LLM about users' lists, in a run and in serving alike.
+
+    Args:
+        settings: The `rerank` section.
+        window: Holds the items' texts.
+        signals: For the persona, and for graph retrieval.
+        repeats: Whether users' own items may be recommended.
+        prompter: Fills the template.
+        seed: Orders the candidates in a prompt.
+    """
+
     settings: RerankSettings
     window: Window
-    candidates: Candidates
+    signals: Signals
+    repeats: bool
     prompter: Prompter
     seed: int
 
@@ -49,18 +85,43 @@ class Reranker:
             rows = mix((queries.users + seed_for(self.seed, "shortlist")).astype(np.uint64))[:, None]
             scores = mix(rows + pool.items.astype(np.uint64)) / 2.0**64
         else:
-            scores = standardised(Ranker(self.candidates, [], None).score(queries, pool.items))
+            scores = standard_scores(graph_retrieval(self.signals, self.repeats).score(queries, pool.items))
             if kind == "blend":
-                scores = GRAPH_WEIGHT * scores + (1 - GRAPH_WEIGHT) * standardised(pool.scores)
+                scores = GRAPH_WEIGHT * scores + (1 - GRAPH_WEIGHT) * standard_scores(pool.scores)
         return Ranked.best(pool.items, scores, pool.items.shape[1])
 
-    def polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None = None) -> list[Poll]:
+    def consult(
+        self,
+        queries: Queries,
+        names: np.ndarray,
+        lists: Ranked,
+        ask: Ask,
+        worth_asking: np.ndarray | bool = True,
+        bias: np.ndarray | None = None,
+    ) -> Opinions:
+        """The LLM's view of each list.
+
+        Args:
+            queries: The users' histories.
+            names: Their ids.
+            lists: From `ordered`.
+            ask: Gets the answers. If its budget ends early, the result covers only the lists up to there.
+            worth_asking: Flags the lists to send. One with no choice in it is never sent.
+            bias: The model's liking for each letter, if it is known already.
+        """
+        rows = np.flatnonzero(worth_asking & (lists.items[:, 1:].max(1, initial=-1) >= 0))
+        polls, answers = ask(self._polls(queries[rows], names[rows], lists[rows], bias))
+        covered = slice(0, rows[len(polls)] if len(polls) < len(rows) else len(queries))
+        strengths = self._strengths(lists, rows[: len(polls)], polls, answers)
+        return Opinions(lists[covered], strengths[covered], self.settings.fusion)
+
+    def _polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None) -> list[Poll]:
         found = []
         for rows in blocks(len(queries), 256) if len(queries) else ():
-            context, items = Context(self.candidates.signals, queries[rows]), lists.items[rows, : self.settings.top]
+            context, items = Context(self.signals, queries[rows]), lists.items[rows, : self.settings.top]
             known = np.where((items >= 0) & (items < context.past.n_items), items, 0)
-            support = context.community_mean(context.signals.events.matrix, known)
-            confidence = standardised(lists.scores[rows, : self.settings.top])
+            support = context.community_mean(self.signals.pool_items, known)
+            confidence = standard_scores(lists.scores[rows, : self.settings.top])
             for row, name in enumerate(names[rows]):
                 question = self._question(name, context, row, items[row], support[row], confidence[row])
                 found.append(Poll(question, self.settings.ballot, self.seed, letter_bias=bias))
@@ -92,7 +153,7 @@ class Reranker:
 
         return self.prompter.question(name, self.settings.history, form.max_tokens(len(items)), content)
 
-    def strengths(self, lists: Ranked, rows: np.ndarray, polls: list[Poll], answers: Answers) -> np.ndarray:
+    def _strengths(self, lists: Ranked, rows: np.ndarray, polls: list[Poll], answers: Answers) -> np.ndarray:
         """The LLM's view of each list's head. Rows that were not asked, or that abstain, are NaN."""
         result: np.ndarray = np.full(lists.items[:, : self.settings.top].shape, np.nan)
         for row, poll in zip(rows, polls, strict=True):

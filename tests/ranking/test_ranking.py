@@ -25,10 +25,11 @@ from recray.models import index, item_item
 from recray.models.popularity import Popularity
 from recray.models.products import affinity, cooccurrence, to_csr, top_product
 from recray.models.scorer import Embeddings, Ranked, Rules
-from recray.ranking.candidates import Candidates
-from recray.ranking.features import GROUPS, features
+from recray.ranking.assembly import next_event_ranker
+from recray.ranking.features import FEATURES
 from recray.ranking.fusion import fuse
 from recray.ranking.knowledge import build_knowledge
+from recray.ranking.recommender import FeatureSum, Ranking
 from recray.ranking.reward import Examples, Recipe, fit_reward
 from recray.ranking.settings import SignalSettings
 from recray.ranking.signals import fit_signals
@@ -163,7 +164,7 @@ def test_the_paired_test():
 def test_sampled_negatives_are_unseen_and_ties_favour_no_one():
     data = dataset(generate(400, 192)["interactions"])
     history = data.window(TEST - 1).events
-    holdout = make_holdout(history, data.targets(TEST), EvaluationSettings(protocol="sampled"), False, 0)
+    holdout = make_holdout(history, data.targets(TEST), EvaluationSettings(protocol="sampled"), False)
     assert not metrics.hits(holdout.negatives, data.events.matrix[holdout.users]).any()
     assert all(len(set(row)) == 99 for row in holdout.negatives)
     marks = holdout.measure(holdout.lists(Popularity(np.ones(history.n_items)), history).items)
@@ -171,13 +172,12 @@ def test_sampled_negatives_are_unseen_and_ties_favour_no_one():
 
 
 def candidates(window):
-    return Candidates(
-        fit_signals(window, item_item.fit_item_item(window.events), SignalSettings(shortlist=30), 0), [], False
-    )
+    signals = fit_signals(window, item_item.fit_item_item(window.events), SignalSettings(shortlist=30), 0)
+    return next_event_ranker(Ranking(signals, list(FEATURES), FeatureSum()), {}, False)
 
 
 def all_features(found, queries, extra=None):
-    return features(found.pairs(queries, Rules.unseen(queries), extra=extra), list(GROUPS))
+    return found.features(found.pairs(queries, Rules.unseen(queries), extra=extra))
 
 
 def test_later_events_and_tags_change_no_feature():
@@ -211,6 +211,14 @@ def test_a_step_of_a_trajectory_sees_no_later_step():
     np.testing.assert_array_equal(*(all_features(found, queries) for queries in steps))
 
 
+def test_every_column_has_a_name():
+    window = dataset(**TABLES).window(TRAIN)
+    found, queries = candidates(window), window.events.queries(np.arange(60))
+    names = found.column_names(queries)
+    assert len(names) == all_features(found, queries).shape[2]
+    assert {"community support", "next similarity (last item)", "item is in a category (Mystery)"} <= set(names)
+
+
 def test_other_candidates_change_no_feature():
     window = dataset(**TABLES).window(TRAIN)
     found, queries = candidates(window), window.events.queries(np.arange(60))
@@ -222,7 +230,7 @@ def test_community_support_is_the_share_of_the_nearest_users():
     window = dataset(**TABLES).window(TRAIN)
     found, queries = candidates(window), window.events.queries(np.arange(60))
     pairs, seen = found.pairs(queries, Rules()), window.events.matrix.toarray()
-    profiles = seen @ found.signals.knowledge.categories.toarray()
+    profiles = seen @ pairs.signals.knowledge.categories.toarray()
     profiles /= np.linalg.norm(profiles, axis=1, keepdims=True)
     for user, community in enumerate(pairs.context.community):
         cosines = np.delete(profiles @ profiles[user], user)
