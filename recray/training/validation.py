@@ -17,6 +17,7 @@ from recray.training.layouts import Layout
 VALIDATION_USERS = 10_000  # a larger log chooses its epoch on a sample
 FEW_USERS = 2000  # with fewer, NDCG@10 is too noisy to choose by
 DEPTH, DEPTH_FOR_FEW = 10, 100
+DECIMALS = 12  # so that equal epochs tie, in whatever order the workers add their users up
 
 
 @dataclass(frozen=True)
@@ -66,4 +67,4 @@ class Validation:
             found = hits(scorer.on(device).top(mine, max(depths), self._rules).items, self._wanted)
             sums = [float(ndcg(found, np.diff(self._wanted.indptr), depth).sum()) for depth in depths]
         at_10, criterion = self.layout.shard.add_up(torch.tensor(sums, dtype=torch.float64, device=device)).tolist()
-        return Accuracy(at_10 / len(queries), criterion / len(queries))
+        return Accuracy(round(at_10 / len(queries), DECIMALS), round(criterion / len(queries), DECIMALS))
