@@ -2,6 +2,8 @@
 #   recray run jobs/votegcl.yaml data.interactions=SPLIT augment.edges=SPLIT/train_augmented.txt
 extends: movielens.yaml
 out: runs/votegcl
+data.split: last
+llm.audition: false
 retriever: &paper
   dim: 256
   layers: 2

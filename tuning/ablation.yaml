@@ -3,6 +3,7 @@ extends: ../jobs/movielens.yaml
 out: runs/tune-ablation
 ranker.name: none
 rerank.alpha: 0
+data.split: last
 study:
   sampler: grid
   second_objective: aplt

@@ -1,7 +1,8 @@
 # Several LLMs in both papers' roles: each one votes on the edges, and reranks with an alpha of its own.
 extends: ../movielens.yaml
 out: runs/reproduce/llms
-llm: {engine: vllm, model: Qwen/Qwen2.5-1.5B-Instruct}
+data.split: last
+llm: {engine: vllm, model: Qwen/Qwen2.5-1.5B-Instruct, audition: false}
 rerank.compare: [[model, plain]]
 baselines: [votegcl-no-edges]
 experiment:

@@ -2,7 +2,9 @@
 #   recray compare jobs/reproduce/votegcl-amazon.yaml data.interactions=SPLIT augment.edges=SPLIT/train_augmented.txt
 # Every model has recray's default schedule. jobs/votegcl.yaml has the paper's.
 data.interactions: ml-latest-small
+data.split: last
 out: runs/reproduce/votegcl
+llm.audition: false
 ranker.name: none
 rerank.alpha: 0
 baselines:

@@ -1,6 +1,8 @@
 # VoteGCL's studies of lambda, quantile, vote count, K, p, retriever and examples. They need an LLM.
 extends: ../movielens.yaml
 out: runs/reproduce/voting
+data.split: last
+llm.audition: false
 ranker.name: none
 rerank.alpha: 0
 augment: {votes: 8, early_stop: false}

@@ -85,7 +85,8 @@ def _hold_out_last(events: Interactions, starts: np.ndarray, given_test: bool) -
     return np.where(long_enough, part, TRAIN).astype(np.int8)
 
 
-def _end_of_log(times: np.ndarray, horizon: int) -> int:
+def end_of_log(times: np.ndarray, horizon: int) -> int:
+    """The cut just after a log with these event `times`, for a model that looks one `horizon` ahead."""
     last, bulk_end = int(times.max()), int(np.quantile(times, 1 - STRAY_SHARE, method="higher"))
     if last - bulk_end > horizon:
         last = bulk_end
@@ -96,7 +97,7 @@ def _end_of_log(times: np.ndarray, horizon: int) -> int:
 def _time_split(times: np.ndarray, valid_from: int, test_from: int, horizon: int, description: str) -> Split:
     earliest_cut = int(times.min()) + horizon // 2
     snapshots = [valid_from - back * horizon for back in range(MAX_SNAPSHOTS, 0, -1)]
-    end = max(_end_of_log(times, horizon), test_from + 1)
+    end = max(end_of_log(times, horizon), test_from + 1)
     ends = [*(cut for cut in snapshots if cut > earliest_cut), valid_from, test_from, end]
     return Split("time", description, ends, horizon)
 
@@ -125,7 +126,7 @@ def _by_horizon(events: Interactions, settings: DataSettings) -> tuple[Split, np
         horizons, enough = _horizons_to_try(times), MIN_RETURNING_USERS
     best, most_users, problem = None, 0, "the log covers too short a time"
     for horizon in horizons:
-        end = _end_of_log(times, horizon)
+        end = end_of_log(times, horizon)
         length = spell_duration(horizon)
         why = "as data.horizon asks" if settings.horizon else "chosen from the log; data.horizon changes it"
         description = f"by time, with a horizon of {length} ({why})"
@@ -176,7 +177,7 @@ def _at_given_dates(events: Interactions, settings: DataSettings, given_test: bo
 
 def _before_test_file(events: Interactions, horizon: int) -> tuple[Split, np.ndarray]:
     times = _closing_times(events)
-    end = max(_end_of_log(times, horizon), int(times.max()) + 1)
+    end = max(end_of_log(times, horizon), int(times.max()) + 1)
     split = _time_split(times, end - horizon, end, horizon, "by time, before the given test file")
     return split, split.parts_at(times)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from recray.serving.output import as_csv
 from recray.studies.settings import ExperimentSettings
 
 SHOWN = ("ndcg@10", "recall@10", "aplt@10", "hr@5", "ndcg@5", "mrr")
+Row = dict[str, Any]
 
 
 def _plans(config: Config, experiment: ExperimentSettings) -> list[tuple[str | None, Config]]:
@@ -41,80 +43,95 @@ def _plans(config: Config, experiment: ExperimentSettings) -> list[tuple[str | N
     return plans
 
 
-def _markdown(table: pd.DataFrame) -> str:
-    def cell(value: Any) -> str:
-        return (
-            ""
-            if pd.isna(value)
-            else f"{value:.4f}"
-            if isinstance(value, float)
-            else re.sub(r"([|<\[])", r"\\\1", str(value))
-        )
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return re.sub(r"([|<\[])", r"\\\1", str(value))  # a variant's name stays text
 
-    rows = [
-        list(table.columns),
-        ["---"] * table.shape[1],
-        *([cell(value) for value in row] for row in table.to_numpy(object)),
-    ]
+
+def _markdown(table: pd.DataFrame) -> str:
+    body = [[_cell(value) for value in row] for row in table.to_numpy(object)]
+    rows = [list(table.columns), ["---"] * table.shape[1], *body]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _rerank_rows(name: str, outcome: Outcome) -> list[dict[str, Any]]:
+def _rerank_rows(name: str, outcome: Outcome) -> list[Row]:
     """On the rerank's own sample of users, against the selected system on that sample."""
     rows = []
     for report in (report for report in outcome.metrics["rerank"] if "test" in report):
         label = f"{name} + LLM ({report['shortlist']} shortlist, {report['prompt']} prompt"
         for alpha, test in {report["alpha"]: report["test"], 1.0: report["test_llm_alone"]}.items():
-            row = {"system": f"{label}, alpha {alpha:g})", "seeds": 1, "users": test["effect"]["users"]}
-            row |= {key: test[key] for key in SHOWN if key in test} | dict(
-                zip(("low", "high"), test["interval"], strict=True)
-            )
-            rows.append(
-                row
-                | {
-                    "gain": test["effect"]["gain"],
-                    "p": test["effect"]["p"],
-                    "shortlist recall": test["shortlist_recall"],
-                }
-            )
+            effect, (low, high) = test["effect"], test["interval"]
+            row = {"system": f"{label}, alpha {alpha:g})", "seeds": 1, "users": effect["users"]}
+            row |= {key: test[key] for key in SHOWN if key in test}
+            row |= {"low": low, "high": high, "gain": effect["gain"], "p": effect["p"]}
+            rows.append(row | {"shortlist recall": test["shortlist_recall"]})
     return rows
 
 
-def compare(config: Config, experiment: ExperimentSettings) -> pd.DataFrame:
-    plans, reranks = _plans(config, experiment), []
-    names = [*config.baselines, config.model.name, config.ranker.name, *experiment.variants]
+@dataclass
+class _Runs:
+    """One system's test results: for each seed, the metrics' means and each user's NDCG@10."""
+
+    means: list[dict[str, float]] = field(default_factory=list)
+    by_user: list[pd.Series] = field(default_factory=list)
+
+    @property
+    def ndcg(self) -> pd.Series:
+        """Each user's mean over the seeds. It is one draw, since the seeds share their users."""
+        return pd.concat(self.by_user, axis=1).mean(axis=1)
+
+
+def _system_row(label: str, runs: _Runs, reference: _Runs | None) -> Row:
+    row: Row = {"system": label, "seeds": len(runs.means), "users": len(runs.ndcg)}
+    row |= {key: float(np.mean([means[key] for means in runs.means])) for key in SHOWN if key in runs.means[0]}
+    row["low"], row["high"] = interval(runs.ndcg.to_numpy())
+    by_seed = [means["ndcg@10"] for means in runs.means]
+    row["sd over seeds"] = float(np.std(by_seed, ddof=1)) if len(by_seed) > 1 else None
+    if reference is not None and reference is not runs:
+        own, other = runs.ndcg.align(reference.ndcg, join="inner")
+        effect = paired(own.to_numpy(), other.to_numpy())
+        row |= {"gain": effect["gain"], "p": effect["p"]}
+    return row
+
+
+def _check_names(config: Config, experiment: ExperimentSettings) -> None:
+    systems = [*config.baselines, config.model.name, config.ranker.name]
+    names = [*systems, *experiment.variants]
     if experiment.reference and experiment.reference not in names:
         raise InputError(f"experiment.reference: {experiment.reference!r} is not one of {names}.")
-    if clash := set(experiment.variants) & set(names[: -len(experiment.variants) or None]):
+    if clash := set(experiment.variants) & set(systems):
         raise InputError(f"experiment.variants: {clash.pop()!r} is already the name of a system of the job.")
-    means: dict[str, list[dict[str, float]]] = defaultdict(list)
-    by_user: dict[str, list[pd.Series]] = defaultdict(list)
-    out = Location.of(config.out)
+
+
+def compare(config: Config, experiment: ExperimentSettings) -> pd.DataFrame:
+    """Runs the job in `config` and the `experiment`'s variants, for each seed. Writes their table, and returns it."""
+    _check_names(config, experiment)
+    plans, out = _plans(config, experiment), Location.of(config.out)
     refuse_foreign(out / "table.csv", "system,seeds,users,")
     refuse_foreign(out / "table.md", "| system | seeds | users |")
+    systems: dict[str, _Runs] = defaultdict(_Runs)
+    reranks: list[Row] = []
     with Cluster(config.store_folder) as cluster:
         for variant, plan in plans:
             say(f"== {variant or 'the job itself'}, seed {plan.seed}")
             with ray_compute(plan, None, cluster=cluster) as compute:
                 outcome = run(plan, compute)
             own = plan.model.name if plan.ranker.name == "none" else plan.ranker.name
-            for label, system in ({variant: own} if variant else {name: name for name in outcome.test_ndcg}).items():
-                means[label].append(outcome.metrics["results"][system]["test"])
-                by_user[label].append(pd.Series(outcome.test_ndcg[system], outcome.test_users))
+            shown = {variant: own} if variant else {name: name for name in outcome.test_ndcg}
+            for label, system in shown.items():
+                systems[label].means.append(outcome.metrics["results"][system]["test"])
+                systems[label].by_user.append(pd.Series(outcome.test_ndcg[system], outcome.test_users))
             if plan.seed == experiment.seeds[0]:
                 reranks += _rerank_rows(variant or outcome.metrics["selected"], outcome)
-    # Each user's mean over the seeds is one draw, since the seeds share their users.
-    users = {label: pd.concat(series, axis=1).mean(axis=1) for label, series in by_user.items()}
-    reference, rows = experiment.reference or config.model.name, []
-    for label, runs in means.items():
-        row: dict[str, Any] = {"system": label, "seeds": len(runs), "users": len(users[label])}
-        row |= {key: float(np.mean([one[key] for one in runs])) for key in SHOWN if key in runs[0]}
-        row |= dict(zip(("low", "high"), interval(users[label].to_numpy()), strict=True))
-        row["sd over seeds"] = float(np.std([one["ndcg@10"] for one in runs], ddof=1)) if len(runs) > 1 else None
-        if label != reference and reference in users:
-            effect = paired(*(side.to_numpy() for side in users[label].align(users[reference], join="inner")))
-            row |= {"gain": effect["gain"], "p": effect["p"]}
-        rows.append(row | {"published": experiment.published.get(label)})
+
+    reference = experiment.reference or config.model.name
+    rows = [
+        _system_row(label, runs, systems.get(reference)) | {"published": experiment.published.get(label)}
+        for label, runs in systems.items()
+    ]
     table = pd.DataFrame(rows + reranks).dropna(axis=1, how="all")
     note = (
         f"Test figures; {outcome.metrics['protocol']}. low and high bound NDCG@10 at 95% over users. "

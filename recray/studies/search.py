@@ -38,6 +38,7 @@ from recray.studies.trial import Trial
 
 SECOND = {None: {}, "aplt": {"aplt@10": "max"}, "llm_cost": {"llm_requests": "min"}}
 FIGURES = ("ndcg@10", "recall@10", "aplt@10", "llm_requests", "epoch", "seconds", "overhead_seconds")
+LLM_KEYS = ("augment.", "rerank.")
 Row = dict[str, Any]
 
 
@@ -164,6 +165,8 @@ def _table(rows: list[Row], goals: dict[str, str]) -> pd.DataFrame:
 def tune(config: Config, study: StudySettings) -> tuple[pd.DataFrame, Row]:
     """Searches the settings that `study` names, around those of `config`. Gives the table of trials, and the winner."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    if any(key.startswith(LLM_KEYS) for key in study.search):  # a skipped stage would leave nothing to search
+        config = config.changed({"llm.audition": False})
     space = Space(config, study)
     space.grid()  # refuses one that is too large
     goals = {"ndcg@10": "max"} | SECOND[study.second_objective]

@@ -8,6 +8,8 @@ from recray.base.settings import Settings
 
 
 class Range(Settings):
+    """Values from `low` to `high`: on a `log` scale, or in multiples of a `step`, or any."""
+
     low: float
     high: float
     log: bool = False
@@ -21,6 +23,8 @@ class Range(Settings):
 
 
 class StudySettings(Settings):
+    """The `study` section. docs/settings.md explains each key."""
+
     search: dict[str, list[Any] | Range] = Field(min_length=1)
     sampler: Literal["optuna", "grid"] = "optuna"
     trials: int = Field(20, ge=1, le=10_000)
@@ -31,6 +35,8 @@ class StudySettings(Settings):
 
 
 class ExperimentSettings(Settings):
+    """The `experiment` section. docs/settings.md explains each key."""
+
     seeds: list[int] = Field(default_factory=lambda: [0, 1, 2], min_length=1)
     variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     reference: str | None = None

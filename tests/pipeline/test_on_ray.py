@@ -12,8 +12,6 @@ import pytest
 import ray
 
 import recray
-from recray.base.files import Location
-from recray.store import Entry
 from tests.pipeline.support import served
 from tests.support import QUICK, SMALL, command, wait_for, words
 
@@ -104,12 +102,7 @@ def test_a_killed_run_resumes_and_equals_an_uninterrupted_one(run, sample, serve
             process.wait()
 
     kill_when(lambda: len(server.bodies) > total / 2, one_core=True)
-    kill_when(
-        lambda: (
-            len(server.bodies) >= total
-            and any(Entry(Location.of(f)).find() for f in out.glob("store/stages/fit-*/checkpoints"))
-        )
-    )
+    kill_when(lambda: len(server.bodies) >= total and any(out.glob("store/stages/fit-*/checkpoints/*/*.json")))
     resumed = run(job)
     assert len(server.bodies) <= total + 8  # those in flight, or being written
     assert resumed.metrics["training"]["votegcl"]["resumed_at"] > 0

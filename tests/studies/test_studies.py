@@ -1,11 +1,25 @@
+import shutil
+
 import pandas as pd
 import pytest
+import torch
 
 import recray
+from recray.base.files import Location
+from recray.config import Config, build, override
+from recray.pipeline.compute import LocalCompute
+from recray.pipeline.inputs import JobInputs
+from recray.pipeline.reading import read_data
+from recray.pipeline.votes import Gathered
+from recray.pipeline.workspace import Workspace
+from recray.store import Store
 from recray.studies import search
+from recray.studies.settings import StudySettings
+from recray.studies.space import Space
+from recray.studies.trial import Trial
 from tests.support import QUICK
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+CPU = torch.device("cpu")
 SEARCH = {
     "model.cl_weight": {"low": 0.01, "high": 0.3, "log": True},
     "augment.votes": [1, 3],
@@ -14,7 +28,7 @@ SEARCH = {
 }
 
 
-def test_a_study_votes_once_resumes_and_runs_its_winner(sample, server, tmp_path, monkeypatch):
+def test_a_study_votes_once_resumes_and_runs_its_winner(sample, server, tmp_path, monkeypatch, ray_cluster):
     job = {"data.interactions": sample, "out": tmp_path, "llm.url": server.url, "rerank.users": 30}
     job["study"] = {"search": SEARCH, "trials": 5, "finalists": 2, "second_objective": "llm_cost"}
     run_trials, counts = search.run_trials, []
@@ -46,12 +60,33 @@ def test_a_study_votes_once_resumes_and_runs_its_winner(sample, server, tmp_path
     assert "Effect of model.cl_weight" in (tmp_path / "report.html").read_text()
 
 
-def test_a_grid_survives_a_failing_trial(sample, tmp_path):
+def test_a_grid_survives_a_failing_trial(sample, tmp_path, ray_cluster):
     grid = {"sampler": "grid", "search": {"model.learning_rate": [0.01, 1e30], "model.layers": {"low": 1, "high": 2}}}
     table = recray.tune(QUICK, "llm.engine=none", interactions=sample, out=tmp_path, study=grid).trials
     assert table.groupby("model.learning_rate")["status"].agg(list).tolist() == [["finished"] * 2, ["failed"] * 2]
     assert table["model.layers"].dtype == int
     assert table["error"].dropna().str.contains("diverged").all()
+
+
+def test_asha_stops_poor_trials_early(sample, tmp_path, ray_cluster):
+    rates = {"model.learning_rate": {"low": 1e-6, "high": 0.05, "log": True}}
+    study = {"search": rates, "trials": 8, "grace": 2, "parallel": 1}
+    job = {"llm.engine": "none", "model": {"name": "mf", "epochs": 12, "patience": None}, "refit": False}
+    table = recray.tune(QUICK, job, interactions=sample, out=tmp_path, study=study).trials.set_index("status")
+    assert (table.loc[["stopped early"], "epoch"] < 12).all()
+    assert table.loc[["stopped early"], "ndcg@10"].max() < table.loc[["finished"], "ndcg@10"].max()
+
+
+def test_a_trial_with_a_ranker_reports_the_rankers_figure_only(sample, tmp_path):
+    config = build(Config, override({}, [QUICK, {"data.interactions": sample, "llm.engine": "none"}]))
+    store, reports = Store(Location.of(tmp_path)), {}
+    data = read_data(Workspace(store, LocalCompute()), JobInputs.of(config), config.seed)
+    for ranker in ("none", "irl"):
+        space = Space(config.changed({"ranker.name": ranker}), StudySettings(search={"model.layers": [1, 2]}))
+        Trial(space, store, data, None, Gathered(0, 0))({"model.layers": 1}, reports.setdefault(ranker, []).append, CPU)
+        shutil.rmtree(next(tmp_path.glob("stages/fit-*")))
+    assert [[report["finished"] for report in own] for own in reports.values()] == [[False, False, True], [True]]
+    assert reports["irl"][0]["ndcg@10"] > reports["none"][-1]["ndcg@10"]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 # Written by recray: every setting of this run.
-out: run
+out: .
 store: null
 seed: 0
 data:
   interactions: log.csv
-  items: null
+  items: items.csv
   tags: null
   test: null
   columns:
@@ -26,18 +26,19 @@ data:
   min_rating: null
   min_user_events: 1
   min_item_events: 1
-  repeats: merge
+  repeats: keep
   test_from: null
   valid_from: null
   synthetic: false
 retriever:
   name: lightgcn
   backbone: lightgcn
-  dim: 256
+  dim: 8
   layers: 2
-  epochs: 40
+  epochs: 4
   batch_size: null
   learning_rate: 0.01
+  smoothing: 0
   l2: 0.003
   patience: 8
   eval_every: 4
@@ -51,31 +52,32 @@ retriever:
   readout: mean
   max_length: 200
 augment:
-  votes: 10
+  votes: 2
   quantile: 0.25
-  candidates: 10
+  candidates: 4
   top: 1
   edges: null
   ballot: token
-  few_shot: true
+  few_shot: false
   candidate_categories: false
-  history: 30
+  history: 3
   temperature: 0.8
   early_stop: true
   template: null
 model:
   name: votegcl
   backbone: lightgcn
-  dim: 4
+  dim: 8
   layers: 2
   epochs: 4
   batch_size: null
   learning_rate: 0.01
+  smoothing: 6
   l2: 0.003
   patience: 8
   eval_every: 4
   choose_at: null
-  cl_weight: 0.05
+  cl_weight: 0.1
   temperature: 0.2
   contrast_block: 128
   noise: 0.0
@@ -84,22 +86,23 @@ model:
   readout: mean
   max_length: 200
 ranker:
-  shortlist: 200
+  shortlist: 20
   community: 50
   min_tag_count: 3
   ease_l2: null
-  name: none
-  members: []
+  name: irl
+  members:
+  - sasrec
   targets: 30
   max_examples: 16000
   tail_bonus: 0.5
-  hidden: 64
-  ensemble: 4
+  hidden: 4
+  ensemble: 1
   epochs: 12
 rerank:
-  alpha: null
-  top: 20
-  users: 600
+  alpha: 0.5
+  top: 5
+  users: 4
   shortlist: model
   prompt: persona
   fusion: rank
@@ -117,9 +120,10 @@ profiles:
   - period
   - audience
 llm:
-  engine: none
+  engine: auto
   model: null
-  url: []
+  url:
+  - http://127.0.0.1:8765/v1
   key_env: RECRAY_API_KEY
   domain: items
   context: null
@@ -143,6 +147,5 @@ evaluation:
   negatives: 99
   unknown_items: drop
   max_users: 20000
-baselines:
-- lightgcn
-refit: false
+baselines: []
+refit: true
