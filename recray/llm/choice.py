@@ -19,6 +19,7 @@ CHAT_TOKENS = 64  # what a chat template adds, at most
 # By GiB of GPU memory. 3B and 72B are left out, since they alone are not under Apache 2.0.
 QWEN_SIZES = ((76, "32B"), (38, "14B"), (21, "7B"), (6, "1.5B"), (0, "0.5B"))
 GPU_FLOPS, CORE_FLOPS = 1e14, 7e10  # useful operations a second, for estimates
+BFLOAT16_SPEEDUP = 2.5  # on a CPU that has it
 UNKNOWN_WEIGHTS = 7e9  # of a model whose name does not give its size
 
 
@@ -131,4 +132,7 @@ class Choice:
         size = re.search(r"(\d+(?:\.\d+)?)([BM])\b", self.model, re.IGNORECASE)
         weights = float(size[1]) * (1e9 if size[2] in "bB" else 1e6) if size else UNKNOWN_WEIGHTS
         gpus = len(self.settings.url) if self.engine == "server" else hardware.gpus
-        return (gpus * GPU_FLOPS or hardware.cpus * CORE_FLOPS) / (2 * weights)
+        if gpus:
+            return gpus * GPU_FLOPS / (2 * weights)
+        speedup = BFLOAT16_SPEEDUP if pretrained.cpu_has_bfloat16() else 1
+        return max(hardware.cpus, 1) * CORE_FLOPS * speedup / (2 * weights)

@@ -26,12 +26,6 @@ WAVE = 16  # requests decoded together
 WAVE_TOKENS = 4096  # of a wave's prompts, beyond their shared prefix
 
 
-def cpu_dtype() -> torch.dtype:
-    """bfloat16 where the CPU has instructions for it. Where it is emulated, it is many times slower than float32."""
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return torch.bfloat16 if native and native() else torch.float32
-
-
 def _common(first: list[int], second: list[int]) -> int:
     """The length of their shared prefix."""
     differing = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
@@ -102,7 +96,8 @@ class EmbeddedEngine:
         import transformers
 
         self.name, self.tokeniser, self.device = model, pretrained.tokeniser(model), torch.device(device)
-        default = cpu_dtype() if self.device.type == "cpu" else "auto"
+        on_cpu = torch.bfloat16 if pretrained.cpu_has_bfloat16() else torch.float32
+        default = on_cpu if self.device.type == "cpu" else "auto"
         self.model = pretrained.language_model(model, dtype or default).to(self.device)
         self.letters = [self._encode(letter)[-1] for letter in LETTERS]
         self.spaced = [self._encode(" " + letter)[-1] for letter in LETTERS]

@@ -33,6 +33,14 @@ def tokeniser(model: str) -> Any:
     return loaded
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether this CPU has instructions for it. Where it is emulated, it is many times slower than float32."""
+    import torch
+
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return bool(native and native())
+
+
 def language_model(model: str, dtype: Any) -> Any:
     """`model` on the CPU, with its weights in `dtype`."""
     hub.download_weights(model, SETTING)

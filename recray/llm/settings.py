@@ -25,6 +25,7 @@ class LlmSettings(Settings):
     key_env: str = "RECRAY_API_KEY"
     domain: str = "items"
     audition: bool = True
+    verdict_seeds: int = Field(3, ge=1)
     context: int | None = Field(None, ge=64)
     max_requests: int | None = Field(None, ge=0)
     max_tokens: int | None = Field(None, ge=0)
