@@ -1,11 +1,15 @@
 """The stored form of everything: a safetensors file whose header holds a JSON skeleton. Never a pickle.
 
 The names of records and of their fields are part of the format. A change to one needs a new
-`FORMAT` and a migration, unless it is a new field with a default.
+`FORMAT` and a migration, unless it is a new field with a default. A file also names the modules that
+define its records, so that reading it imports those and no others.
 """
 
+import contextlib
 import dataclasses
+import importlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
@@ -26,7 +30,12 @@ _DTYPES = {"BOOL": np.dtype(bool)} | {
 }
 _RECORDS: dict[str, type] = {}
 _UPGRADES: dict[tuple[int, str], Callable[..., Any]] = {}
+_OWN_MODULE = re.compile(r"recray(\.[a-z]\w*)+")  # a file can have nothing else imported
 T = TypeVar("T")
+
+
+class UnknownRecord(InputError):
+    """A file holds a record whose module has not been imported."""
 
 
 @dataclass_transform(frozen_default=True)
@@ -48,6 +57,7 @@ def encode(value: object) -> bytes:
     """The file that holds `value`. Equal values give equal bytes."""
     arrays: dict[str, np.ndarray] = {}
     kept: dict[int, tuple[str, np.ndarray]] = {}  # holding an array keeps its id from being used again
+    modules: dict[str, str] = {}
 
     def keep(array: np.ndarray) -> str:
         if id(array) not in kept:  # an array that several records share is stored once
@@ -65,6 +75,7 @@ def encode(value: object) -> bytes:
             rows = part.tocsr()
             return {"csr": [keep(rows.data), keep(rows.indices), keep(rows.indptr)], "shape": [*map(int, rows.shape)]}
         if dataclasses.is_dataclass(part):
+            modules[type(part).__name__] = type(part).__module__
             fields = {field.name: skeleton(getattr(part, field.name)) for field in dataclasses.fields(part)}
             return {"record": type(part).__name__, "fields": fields}
         if isinstance(part, dict):
@@ -73,7 +84,7 @@ def encode(value: object) -> bytes:
             return [skeleton(item) for item in part]
         return part.item() if isinstance(part, np.generic) else part
 
-    header = json.dumps({"format": FORMAT, "value": skeleton(value)})
+    header = json.dumps({"format": FORMAT, "value": skeleton(value), "modules": modules})
     return safetensors.numpy.save(arrays, {"recray": header})
 
 
@@ -101,9 +112,7 @@ def decode(content: Content, source: object = "The file") -> Any:
             case {"csr": names, "shape": shape}:
                 return sparse.csr_array(tuple(arrays[name] for name in names), shape=tuple(shape))
             case {"record": name, "fields": fields}:
-                make = _UPGRADES.get((version, name)) or _RECORDS.get(name)
-                if make is None:
-                    raise InputError(f"{source} holds a {name}. Import the module that defines it first.")
+                make = _UPGRADES.get((version, name)) or _record_type(name, header.get("modules", {}), source)
                 return make(**{key: build(item) for key, item in fields.items()})
             case {"dict": items}:
                 return {key: build(item) for key, item in items.items()}
@@ -112,6 +121,15 @@ def decode(content: Content, source: object = "The file") -> Any:
         return part
 
     return build(root)
+
+
+def _record_type(name: str, modules: dict[str, str], source: object) -> type:
+    if name not in _RECORDS and _OWN_MODULE.fullmatch(modules.get(name, "")):
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(modules[name])
+    if name not in _RECORDS:
+        raise UnknownRecord(f"{source} holds a {name}. Import the module that defines it first.")
+    return _RECORDS[name]
 
 
 def _text_arrays(strings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

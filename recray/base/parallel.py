@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_FIRST_PROCESS = os.getpid()
 
 
 def compiled(function: Any) -> Any:
@@ -23,6 +24,12 @@ def thread_count() -> int:
     if (given := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(int(given), 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def survive_fork() -> None:
+    """In a forked child, has torch work on one thread. It would wait for ever for its parent's others."""
+    if os.getpid() != _FIRST_PROCESS and (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
 
 
 def blocks(count: int, size: int) -> Iterator[slice]:

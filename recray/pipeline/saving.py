@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from recray.data.interactions import Interactions
+from recray.evaluation.settings import EvaluationSettings
 from recray.models.scorer import VectorScorer
 from recray.models.text import TextSimilarity
 from recray.pipeline.evaluating import Result
@@ -28,6 +29,7 @@ def model_to_save(
     edges: Ref[Interactions] | None,
     reranker: RerankPlan | None,
     with_signals: bool,
+    evaluation: EvaluationSettings,
 ) -> SavedModel:
     """What `model/` will hold.
 
@@ -41,6 +43,7 @@ def model_to_save(
         edges: The added edges.
         reranker: The rerank, if it earned a weight.
         with_signals: Whether to keep the ranker's signals, even if no ranker is served. They give better reasons.
+        evaluation: How `test` was measured.
     """
     fold, everything, data = splits.serving, splits.everything, splits.everything.data
     recommender = system.build(fold)
@@ -66,4 +69,6 @@ def model_to_save(
         horizon=data.split.horizon,
         promise=test.overall.means(),
         histories=Histories(everything.window, data.dropped),
+        evaluation=evaluation.model_dump(),
+        split=data.split.kind,
     )

@@ -79,6 +79,7 @@ def run_stages(space: Workspace, inputs: JobInputs) -> Finished:
             edges=added.edges,
             reranker=reranks.served,
             with_signals=config.ranker.name in systems,
+            evaluation=config.evaluation,
         )
     metrics = {
         **summary.results(splits, config.evaluation, comparison),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
 
-from recray.base.codec import record
+from recray.base.codec import UnknownRecord, record
+from recray.base.errors import InputError
 from recray.base.files import Location
 from recray.data.interactions import Interactions
 from recray.data.window import Window
@@ -15,7 +18,7 @@ from recray.models.scorer import VectorScorer
 from recray.models.text import TextSimilarity
 from recray.ranking.recommender import Recommender
 from recray.ranking.signals import Signals
-from recray.store import Entry
+from recray.store import Entry, Ref
 
 
 @record
@@ -48,6 +51,9 @@ class SavedModel:
         horizon: How far ahead it is meant for, in nanoseconds; None for the next event.
         promise: The report's test figures for it, by metric.
         histories: In a file of their own, once stored.
+        evaluation: The run's `evaluation` settings, by which the promise was measured.
+        split: The kind of its split.
+        updates: The digests of the events that have been folded in since.
     """
 
     system: str
@@ -62,6 +68,9 @@ class SavedModel:
     horizon: int | None = None
     promise: dict[str, float] | None = None
     histories: Histories | None = None
+    evaluation: dict[str, Any] | None = None
+    split: str = "last"
+    updates: list[str] | None = None
 
     @property
     def window(self) -> Window:
@@ -81,11 +90,27 @@ def save_model(saved: SavedModel, folder: Location) -> None:
     Entry(folder).save(replace(saved, histories=None), replace=True, beside={"histories": saved.histories})
 
 
+def model_of(files: Ref[SavedModel]) -> SavedModel:
+    """The model in the `files` of one manifest, with its histories."""
+    histories = files.beside.get("histories")
+    if histories is None:  # format 1 held both in one file
+        import recray.serving.migrations  # noqa: F401
+    try:
+        saved = files.get()
+    except UnknownRecord:  # its module has moved since, or the file does not name it
+        _import_every_record()
+        saved = files.get()
+    if not isinstance(saved, SavedModel):
+        raise InputError(f"{files.file} holds no saved model. Name a finished run's folder, or its model folder.")
+    return saved if histories is None else replace(saved, histories=histories.get())
+
+
+def _import_every_record() -> None:
+    for package in ("recray.models", "recray.ranking"):
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+
+
 def read_model(folder: Location) -> SavedModel | None:
-    """The model in `folder`, with its histories; None if it holds none. A damaged one is refused."""
     found = Entry(folder).newest()
-    if found is None or not isinstance(saved := found.get(), SavedModel):
-        return None
-    if "histories" not in found.beside:  # format 1 held both in one file
-        return saved
-    return replace(saved, histories=found.beside["histories"].get())
+    return None if found is None else model_of(found)

@@ -1,5 +1,7 @@
 """The stored form."""
 
+import json
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -44,3 +46,13 @@ def test_a_newer_format_is_refused(monkeypatch):
     monkeypatch.undo()
     with pytest.raises(recray.InputError, match="newer recray"):
         codec.decode(content)
+
+
+def test_only_recrays_own_modules_are_imported_for_a_record(monkeypatch):
+    imported = []
+    monkeypatch.setattr(codec.importlib, "import_module", imported.append)
+    for module in ("recray.models.later", "elsewhere", "recray.__main__"):
+        header = {"format": 2, "value": {"record": "Later", "fields": {}}, "modules": {"Later": module}}
+        with pytest.raises(recray.InputError, match="holds a Later"):
+            codec.decode(safetensors.numpy.save({"0": np.ones(1)}, {"recray": json.dumps(header)}))
+    assert imported == ["recray.models.later"]
