@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recray.base.seeds import mix, seed_for
-from recray.data.readers import Log
+from recray.data.log import Log
 from recray.data.settings import DataSettings
 
 

@@ -1,154 +1,169 @@
-"""Finds a table's header, and which column plays which role."""
+"""Which column plays which role: as the settings say, or else by its name and its values together."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from recray.base.errors import InputError
-from recray.data.sheet import Sheet, plain_name
-from recray.data.values import Column, looks_like_time
+from recray.data import names, values
+from recray.data.dates import is_clock, is_date
+from recray.data.headers import Table
+from recray.data.sheet import plain_name, words_of
 
-
-def _with_ids(names: str) -> list[str]:
-    return [name + ending for ending in ("id", "", "no", "number", "key", "idx") for name in names.split()]
-
-
-_ITEM = ["parentasin", "asin", *_with_ids("item movie product business video article book track song"), "sku", "iid"]
-_ITEM += [*_with_ids("film content game anime recipe course news"), "stockcode", "isbn"]
-USUAL_NAMES = {
-    "user": [*_with_ids("user reviewer customer household member visitor client account"), "uid", "username"],
-    "item": _ITEM,
-    "id": [*_ITEM, "id"],
-    "time": ["timestamp", "timems", "unixreviewtime", "datetime", "eventtime", "time", "ts", "createdat", "date"],
-    "rating": ["rating", "overall", "stars", "isclick", "score", "ratings", "clicked", "click", "label"],
-    "title": ["title", "movietitle", "name", "itemname", "productname", "text", "description", "producttype"],
-    "categories": [
-        "categories",
-        "genres",
-        "category",
-        "genre",
-        "class",
-        "productcategory",
-        "maincategory",
-        "tag",
-        "tags",
-    ],
-    "tag": ["tag", "tags", "keyword", "concept"],
-}
-MAX_PREAMBLE = 30
-_TIME_HINT = re.compile(r"(?i:time|date|stamp|when|[_ ](at|on)$)|[a-z]At$")
-_DATE = re.compile(r"\d{4}([./-]\d\d?){2}(\D|$)|(\d\d?[./-]){2}\d{4}(\D|$)")
+UNUSED = "none"  # as a column's setting
+Test = Callable[[Table, int], bool]
 
 
 @dataclass(frozen=True)
-class Schema:
-    key: str  # the setting that names the columns
-    roles: tuple[str, ...]
-    required: tuple[str, ...]
-    guess: Callable[[Table], dict[str, int]]  # the roles in a file with no header
+class Clue:
+    """One way to tell a role's column.
+
+    Attributes:
+        names: Usual names, of which the first that is there counts.
+        words: Or a pattern to search for in the words of a name.
+        fits: What the values must show.
+        first: Whether the leftmost of several that fit will do. If not, they are refused as doubtful.
+    """
+
+    names: Sequence[str] = ()
+    words: str | None = None
+    fits: Test = lambda table, at: True
+    first: bool = False
+
+    def find(self, table: Table, free: Sequence[int]) -> list[int]:
+        """Those of the `free` columns of `table` that it points to."""
+        labels = {at: (table.header or [])[at] for at in free}
+        if self.words is not None:
+            return [at for at in free if re.search(self.words, words_of(labels[at])) and self.fits(table, at)]
+        plain = {at: plain_name(label) for at, label in labels.items()}
+        for name in self.names:
+            if found := [at for at in free if plain[at] == name and self.fits(table, at)]:
+                return found
+        return []
 
 
-@dataclass(frozen=True)
-class Table:
-    sheet: Sheet
-    header: list[str] | None
-    skip: int
-    width: int
-
-    def cells(self, column: int) -> list[str]:
-        """The filled cells among the first rows."""
-        return [row[column].strip() for row in self.sheet.head[self.skip :] if row[column:] and row[column].strip()]
-
-    def mostly(self, column: int, test: Callable[[str], bool]) -> bool:
-        cells = self.cells(column)[:100]
-        return sum(map(test, cells)) > 0.8 * len(cells)
-
-    def read(self, roles: Mapping[str, int]) -> dict[str, Column]:
-        arrays = self.sheet.read(self.skip, self.width, list(roles.values()))
-        first_row = 1 if self.sheet.named else self.skip + 1
-        return {
-            role: Column(values, self.sheet.name, self.header[at] if self.header else str(at), first_row)
-            for (role, at), values in zip(roles.items(), arrays, strict=True)
-        }
+def cells_are(test: Callable[[str], object]) -> Test:
+    """A test of a column: that most of its cells pass `test`."""
+    return lambda table, at: table.mostly(at, test)
 
 
-def _locate(sheet: Sheet, schema: Schema, given: Mapping[str, str]) -> Table:
-    head = sheet.head
-    filled = [at for at, row in enumerate(head) if any(cell.strip() for cell in row)]
-    if sheet.named or not filled:
-        return Table(sheet, head[0] if head else [], 1, len(head[0]) if head else 0)
-    width = max(Counter(len(head[at]) for at in filled).most_common(), key=lambda pair: pair[::-1])[0]
-    names = {name for role in schema.roles for name in USUAL_NAMES[role]}
-    names |= {plain_name(name) for name in given.values() if not name.isdigit() and name != "none"}
-    scores = {at: len(names & set(map(plain_name, head[at]))) for at in filled[:MAX_PREAMBLE]}
-    usual = Counter(sum(bool(cell.strip()) for cell in head[at]) for at in filled).most_common(1)[0][0]
-    full = [at for at in filled if sum(bool(cell.strip()) for cell in head[at]) >= min(usual, 2)]
-    best = max(scores, key=lambda at: (scores[at], at in full))
-    first = next((at for at in full if not head[at][0].startswith("# ")), full[0])
-    if scores[best] > 1 or (scores[best] and (best == first or best - 1 not in filled)):
-        return Table(sheet, head[best] + [""] * (width - len(head[best])), best + 1, max(width, len(head[best])))
-    first = next((at for at in full if len(head[at]) == width and not head[at][0].startswith("# ")), first)
-    below = Table(sheet, head[first], first + 1, width)
-    numeric = [at for at in range(len(head[first])) if below.mostly(at, lambda c: bool(re.search(r"\d", c)))]
-    worded = [at for at in numeric if head[first][at].strip() and not re.search(r"\d", head[first][at])]
-    if len(schema.roles) > 1 and len(worded) > len(numeric) / 2:  # words above numbers: a header of unusual names
-        return below
-    return Table(sheet, None, first, width)
+def _is_of_the_event(table: Table, at: int) -> bool:
+    other = r"birth|\bdob\b|sign ?up|regist|join|releas|publish|upload|launch|expir|\bdue\b|first|last"
+    return not re.search(other, words_of(table.label(at)))
 
 
-def _chosen(table: Table, key: str, name: str) -> int:
-    labels = table.header or []
+def _holds_times(table: Table, at: int) -> bool:
+    return table.mostly(at, values.is_time_or_day_number) and _is_of_the_event(table, at)
+
+
+def _holds_moments(table: Table, at: int) -> bool:
+    """A day number is evidence only under a name that says date, since `play_time` may be just as large."""
+    dated = re.search("date|datum", words_of(table.label(at)))
+    return _holds_times(table, at) and bool(dated or table.mostly(at, values.is_time))
+
+
+TIME_CLUES = (
+    Clue(names.TIME, fits=_holds_times),
+    Clue(words=r"(time|date|datum|stamp|when|\bts\b)(?!.*\bid$)|\b(at|on)$", fits=_holds_moments),
+    Clue(words="", fits=lambda table, at: table.mostly(at, is_date) and _is_of_the_event(table, at)),
+    Clue(names.TIME, fits=lambda table, at: not table.mostly(at, is_clock)),  # a counter, or times to be refused
+)
+
+
+def named_column(table: Table, name: str) -> int | None:
+    """The position in `table` of the column that `name` gives by its label or its position, if there is one."""
+    labels = [label.strip() for label in table.header or []]
+    plain = [plain_name(label) for label in labels]
     if name in labels:
         return labels.index(name)
-    if plain_name(name) and plain_name(name) in (plain := [plain_name(label) for label in labels]):
+    if plain_name(name) and plain_name(name) in plain:
         return plain.index(plain_name(name))
-    if name.isdecimal() and int(name) < table.width:
-        return int(name)
-    has = f"Its columns are {', '.join(labels)}." if labels else f"It has no header: give 0 to {table.width - 1}."
-    raise InputError(f"{key}: {table.sheet.name} has no column {name!r}. {has}")
+    return int(name) if name.isdecimal() and int(name) < table.width else None
 
 
-def _by_name(table: Table, schema: Schema, found: dict[str, int], roles: list[str]) -> None:
-    labels = table.header or []
-    names = [plain_name(label) for label in labels]
+def required_column(table: Table, name: str, key: str) -> int:
+    """As `named_column`, but refuses a `name` that `table` lacks. `key` is the setting that gave it."""
+    at = named_column(table, name)
+    if at is None:
+        has = f"Its columns are {', '.join(table.header)}." if table.header else None
+        has = has or f"It has no header: give 0 to {table.width - 1}."
+        raise InputError(f"{key}: {table.sheet.name} has no column {name!r}. {has}")
+    return at
+
+
+def given_columns(table: Table, key: str, given: Mapping[str, str | None]) -> dict[str, int]:
+    """The positions in `table` of the roles that are `given` by the settings under `key`."""
+    found: dict[str, int] = {}
+    for role, name in given.items():
+        if name is not None and name != UNUSED:
+            found[role] = required_column(table, name, f"{key}.{role}")
+    for first, second in (("user", "item"), ("item", "tag")):
+        if first in found and found[first] == found.get(second):
+            raise InputError(f"{key}: {first} and {second} name the same column of {table.sheet.name}.")
+    return found
+
+
+def those_present(table: Table, saved: Mapping[str, str | None]) -> dict[str, str]:
+    """Those of another file's columns, `saved`, that apply to `table`, which may use the usual names instead."""
+    positions = [int(name) for name in saved.values() if name and name.isdecimal()]
+    by_position = not any(plain_name(label) in names.USER + names.ITEM for label in table.header or [])
+    same_shape = table.width > max(positions, default=0)
+    present = {}
+    for role, name in saved.items():
+        if name is None or (name != UNUSED and named_column(table, name) is None):
+            continue
+        if not name.isdecimal() or (by_position and (same_shape or role in ("user", "item"))):
+            present[role] = name
+    return present
+
+
+def find_by_name(
+    table: Table, key: str, clues: Mapping[str, Sequence[Clue]], given: Mapping[str, str | None]
+) -> dict[str, int]:
+    """The position of each role in a table with a header.
+
+    Args:
+        table: The table.
+        key: The group of settings that names its columns.
+        clues: For each role, the ways to tell its column, best first.
+        given: The settings, by role.
+    """
+    found = given_columns(table, key, given)
+    for role, ways in clues.items():
+        if given.get(role) is not None:
+            continue
+        free = [at for at in range(table.width) if at not in found.values()]
+        for clue in ways:
+            matches = clue.find(table, free)
+            if len(matches) > 1 and not clue.first:
+                raise doubt(table, matches, role, f"Set {key}.{role}.")
+            if matches:
+                found[role] = matches[0]
+                break
+    return found
+
+
+def doubt(table: Table, columns: Sequence[int], role: str, remedy: str) -> InputError:
+    """The refusal for when several `columns` of `table` could play one `role`. It ends with the `remedy`."""
+    options = " and ".join(f"{table.label(at)} (column {at}: {table.examples(at)})" for at in columns)
+    return InputError(f"{table.sheet.name}: {options} could each be the {role}. {remedy}")
+
+
+def require_roles(table: Table, key: str, found: Mapping[str, int], roles: Sequence[str]) -> None:
+    """Refuses `table` unless all `roles` were `found`. `key` is the group of settings that names its columns."""
     for role in roles:
-        free = [at for at in range(len(names)) if at not in found.values()]
-        matches = next((m for name in USUAL_NAMES[role] if (m := [at for at in free if names[at] == name])), [])
-        if role == "time" and not matches:
-            hinted = [at for at in free if _TIME_HINT.search(labels[at]) and table.mostly(at, looks_like_time)]
-            matches = hinted or [at for at in free if table.mostly(at, lambda cell: bool(_DATE.match(cell)))]
-        if len(matches) > 1:
-            options = " and ".join(f"{labels[at]} (column {at})" for at in matches)
-            raise InputError(f"{table.sheet.name}: {options} could each be the {role}. Set {schema.key}.{role}.")
-        if matches:
-            found[role] = matches[0]
-
-
-def find_columns(sheet: Sheet, schema: Schema, settings: Mapping[str, str | None]) -> tuple[Table, dict[str, int]]:
-    given = {role: name for role, name in settings.items() if name is not None}
-    table = _locate(sheet, schema, given)
-    if not table.width:
-        raise InputError(f"{sheet.name} is empty.")
-    found = {role: _chosen(table, f"{schema.key}.{role}", name) for role, name in given.items() if name != "none"}
-    if len({found[role] for role in schema.required if role in found}) < sum(role in found for role in schema.required):
-        raise InputError(f"{schema.key}: {' and '.join(schema.required)} name the same column of {sheet.name}.")
-    open_roles = [role for role in schema.roles if role not in given]
-    if table.header is not None:
-        _by_name(table, schema, found, open_roles)
-    else:
-        guessed = schema.guess(table)
-        spare = [at for at in range(min(len(schema.required), table.width)) if at not in found.values()]
-        for role in open_roles:
-            at = guessed.get(role)
-            if role in schema.required and at in found.values():
-                at = next((other for other in spare if other not in found.values()), None)
-            if at is not None and at < table.width and at not in found.values():
-                found[role] = at
-    for role in schema.required:
         if role not in found:
             has = f"among {', '.join(table.header)}" if table.header else f"in rows of {table.width} cell(s)"
-            raise InputError(f"{sheet.name}: found no {role} column {has}. Set {schema.key}.{role}.")
-    return table, found
+            raise InputError(f"{table.sheet.name}: found no {role} column {has}. Set {key}.{role}.")
+
+
+def described(table: Table, roles: Mapping[str, int]) -> dict[str, str]:
+    """Every column of `table` by its label, with its role among `roles` or `unused`."""
+    played = {at: role for role, at in reversed(list(roles.items()))}
+    shown: dict[str, str] = {}
+    for at in range(table.width):
+        label = table.label(at)
+        shown[f"{label} ({at})" if label in shown else label] = played.get(at, "unused")
+    return shown

@@ -56,14 +56,16 @@ LAYOUTS = (
     Layout("*.json*", "meta_*.json*"),
     Layout("*.csv", "meta_*.json*"),
 )
-ROLES = ("interactions", "items", "tags", "test")
+ROLES = ("interactions", "items", "users", "tags", "test")
 
 
 def download(name: str) -> str:
+    """The path of the published set `name` in the user's cache, after fetching it if need be."""
     import pooch
 
     url, checksum = DOWNLOADS[name]
-    cache, unpack = pooch.os_cache("recray"), pooch.Untar(extract_dir=name) if url.endswith(".tar.gz") else None
+    cache = pooch.os_cache("recray")
+    unpack = pooch.Untar(extract_dir=name) if url.endswith(".tar.gz") else None
     try:
         file = pooch.retrieve(url, checksum, url.rpartition("/")[2], cache, unpack)
     except (OSError, ValueError) as error:
@@ -79,10 +81,13 @@ class Inputs:
     sources: dict[str, Any]
 
     def fingerprint(self) -> dict[str, Any]:
-        return self.settings.model_dump(exclude=set(ROLES)) | {role: digest(s) for role, s in self.sources.items()}
+        """The settings, with the tables' contents in place of their paths."""
+        contents = {role: digest(source) for role, source in self.sources.items()}
+        return self.settings.model_dump(exclude=set(ROLES)) | contents
 
 
 def digest(source: Any) -> list[str]:
+    """A hash for each part of `source`, or one for a DataFrame."""
     if not is_frame(source):
         return [part.digest() for part in source]
     import pandas as pd
@@ -94,20 +99,26 @@ def digest(source: Any) -> list[str]:
 
 
 def find(source: Any, key: str) -> Any:
+    """The parts that the setting `key` names by `source`. A DataFrame stays as it is."""
     return source if is_frame(source) else expand(source, key)
 
 
 def _recognise(parts: list[Part]) -> tuple[dict[str, list[Part]], dict[str, Any]] | None:
+    """The parts by role, and the settings that they imply, if they fit a layout."""
+
+    def named(pattern: str) -> list[Part]:
+        return [part for part in parts if fnmatchcase(part.name, pattern)]
+
     for layout in LAYOUTS:
-        roles = {role: [p for p in parts if fnmatchcase(p.name, getattr(layout, role))] for role in (*ROLES, "others")}
-        log = [part for part in roles.pop("interactions") if part not in roles["items"]]
-        if log and any(roles.values()):
-            found = {role: files for role, files in roles.items() if files and role != "others"}
-            return found | {"interactions": log}, layout.settings
+        beside = {"items": named(layout.items), "tags": named(layout.tags), "test": named(layout.test)}
+        log = [part for part in named(layout.interactions) if part not in beside["items"]]
+        if log and (any(beside.values()) or named(layout.others)):
+            return {role: files for role, files in beside.items() if files} | {"interactions": log}, layout.settings
     return None
 
 
 def resolve(settings: DataSettings) -> Inputs:
+    """Finds the tables that `settings` name, or that lie beside the log in a known layout. None is parsed."""
     log = settings.interactions
     if log is None:
         raise InputError("data.interactions is not set. Name the interaction log, as in data.interactions=ratings.csv")

@@ -1,10 +1,9 @@
-"""The tables that users give: logs, catalogues, tags and lists of ids."""
+"""Reads the files of a log into one set of rows. Nothing is judged yet."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,209 +12,276 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from recray.base.errors import InputError
-from recray.data import values
-from recray.data.columns import MAX_PREAMBLE, USUAL_NAMES, Schema, Table, find_columns
+from recray.data import dates, ids, values
+from recray.data.columns import UNUSED, those_present
+from recray.data.dates import NO_TIME
 from recray.data.formats import sheets
+from recray.data.headers import Table, locate
+from recray.data.kinds import MAX_TYPES
+from recray.data.log import Log as Log
+from recray.data.log_columns import DATE_PARTS, ROLES, LogColumns, read_columns
+from recray.data.rules import USUAL_GUESTS, Rules
+from recray.data.sequences import REST
 from recray.data.settings import DataSettings
-from recray.data.sheet import Sheet, check_size, plain_name
-from recray.data.values import NO_TIME, Column
-from recray.data.window import CATEGORY_SEPARATOR
-
-MAX_TEXT = 2000  # characters kept of a title or a list of categories
+from recray.data.sheet import Column, check_size
 
 
-def _log_order(table: Table) -> dict[str, int]:
-    """User, item, rating, time; but a column of times is taken for the time wherever it stands."""
-    rest = range(2, min(table.width, 4))
-    time = next((at for at in reversed(rest) if table.mostly(at, values.looks_like_time)), 3)
-    rating = next((at for at in rest if at != time), 4)
-    numeric = rating < table.width and table.mostly(rating, values.is_number)
-    return {"user": 0, "item": 1, "time": time} | ({"rating": rating} if numeric else {})
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a log that have an item, and a user or a basket.
+
+    Attributes:
+        log: The rows. A guest's user is -1.
+        shown: Every column's label, with its role.
+        encoding: How the first file was decoded, if it is text.
+        day_first: The order of day and month, if the dates have one.
+        integer_ids: The roles whose ids came in as numbers.
+        guest_ids: The spellings of nobody that were met.
+        returned: Flags the rows that a quantity, a price or a flag marks as returns.
+        prices: Each row's price for one unit, or NaN.
+        texts: For `title` and `categories`, each row's place among the distinct texts, and those texts.
+    """
+
+    log: Log
+    shown: dict[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    day_first: bool | None = None
+    integer_ids: list[str] = field(default_factory=list)
+    guest_ids: list[str] = field(default_factory=list)
+    returned: np.ndarray | None = None
+    prices: np.ndarray | None = None
+    texts: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
 
-def _catalogue_order(table: Table) -> dict[str, int]:
-    return {"id": 0, "title": 1} | ({"categories": 2} if table.width == 3 else {})
+@dataclass(frozen=True)
+class _Part:
+    """One file's columns, and which of its rows are kept."""
+
+    columns: dict[str, Column]
+    shown: dict[str, str]
+    encoding: str | None
+    users: ids.Coded
+    items: ids.Coded
+    keep: np.ndarray
+    guest_ids: list[str]
+    without_id: int  # the rows that have no user or no item, and are not simply blank
+
+    def kept(self, array: np.ndarray) -> np.ndarray:
+        return array if self.keep.all() else array[self.keep]
+
+    def judged(self, role: str) -> Column:
+        return self.columns[role].only(self.keep)
 
 
-def _tag_order(table: Table) -> dict[str, int]:
-    return {"item": 0, "tag": 1} if table.width == 2 else {"user": 0, "item": 1, "tag": 2, "time": 3}
+def _has_values(columns: dict[str, Column], rows: np.ndarray) -> int:
+    """How many of the `rows` have anything in them."""
+    filled = np.zeros(len(rows), bool)
+    for column in columns.values() if len(rows) else ():
+        filled |= pc.not_equal(values.texts(replace(column, values=column.values.take(rows))), "").to_numpy(False)
+    return int(filled.sum())
 
 
-LOG = Schema("data.columns", ("user", "item", "time", "rating"), ("user", "item"), _log_order)
-CATALOGUE = Schema("data.item_columns", ("id", "title", "categories"), ("id",), _catalogue_order)
-TAGS = Schema("data.tag_columns", ("item", "tag", "user", "time"), ("item", "tag"), _tag_order)
+def _part(table: Table, found: LogColumns, rules: Rules) -> _Part:
+    columns = found.by_role
+    users, items = ids.coded(columns["user"]), ids.coded(columns["item"])
+    spellings = USUAL_GUESTS if rules.guests is None else rules.guests
+    guest_ids = users.ids.filter(pc.is_in(users.ids, pa.array(spellings, users.ids.type))).to_pylist()
+    if guest_ids:
+        users = replace(users, codes=np.where(users.where(guest_ids), -1, users.codes))
+    complete = (users.codes >= 0) & (items.codes >= 0)
+    keep = complete
+    if "basket" in columns and not complete.all():
+        in_basket = values.filled_texts(columns["basket"]).is_valid().to_numpy(False)
+        if "time" in columns:
+            in_basket &= values.filled_texts(columns["time"]).is_valid().to_numpy(False)
+        keep = complete | (in_basket & (items.codes >= 0))
+    if table.header:  # the header again, where files were pasted together
+        keep = keep & ~(users.where([columns["user"].label]) & items.where([columns["item"].label]))
+    without_id = _has_values(columns, np.flatnonzero(~complete))
+    return _Part(columns, found.shown, table.sheet.encoding, users, items, keep, guest_ids, without_id)
 
 
-@dataclass
-class Log:
-    """Rows in file order. `users` and `items` index `user_ids` and `item_ids`."""
+def _parts(source: Any, key: str, rules: Rules, *, side_file: bool) -> Iterator[_Part]:
+    """Each file is read by the columns of the one before, where it has them."""
+    given = {role: name for role, name in rules.columns.items() if name is not None}
+    earlier, fixed = (given, {}) if side_file else ({}, given)
+    last, total = None, 0
+    for sheet in sheets(source, key):
+        table = locate(sheet, given.values())
+        if table.header is None and last is not None and last.width == table.width:  # one file, cut into several
+            table = replace(table, header=last.header)
+        settled = those_present(table, earlier) | fixed
+        found = read_columns(table, settled, side_file=side_file, adjacency=earlier.get("item") == REST)
+        part = _part(table, found, rules)
+        check_size(key, total := total + len(part.keep))
+        if part.keep.any():
+            last = table
+            earlier = {role: column.label for role, column in part.columns.items() if role in ROLES} | earlier
+        yield part
 
-    users: np.ndarray
-    items: np.ndarray
-    user_ids: np.ndarray
-    item_ids: np.ndarray
-    ratings: np.ndarray  # NaN where there is none
-    times: np.ndarray | None
-    without_id: int = 0
-    columns: dict[str, str] = field(default_factory=dict)
-    types: np.ndarray | None = None  # int8, indexing `type_names`
-    type_names: list[str] = field(default_factory=list)
-    weights: np.ndarray | None = None  # float32: the weight of each row's type, at most 1
-    quantities: np.ndarray | None = None  # float32
-    baskets: np.ndarray | None = None  # int32
+
+def _times_in_parts(part: _Part) -> np.ndarray:
+    numbers = {name: values.numbers(part.judged(name), dtype=np.float64) for name in DATE_PARTS if name in part.columns}
+    stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
+    stamps = stamps.where(stamps.dt.year.between(*dates.YEARS))
+    part.columns["day"].refuse(stamps.isna().to_numpy() & part.keep, "is no day of its month and four-digit year.")
+    return pd.DatetimeIndex(stamps).as_unit("ns").asi8
 
 
-def _check_order(table: Table, roles: Mapping[str, int], columns: Mapping[str, Column]) -> None:
-    """Refuses a file with no header if reading it as user, item, ... is implausible."""
-    n_users, n_items = (pc.count_distinct(columns[role].values).as_py() for role in LOG.required)
-    rows, problem = len(columns["user"].values), None
-    if rows >= 200 and n_items > 0.9 * rows and n_users < 0.2 * rows:
-        problem = f"nearly every item would occur once, among only {n_users:,} users"
-    elif table.width > 2 and any(table.mostly(roles[role], _is_date) for role in LOG.required):
-        problem = "an id column holds dates"
-    elif table.width > 2 and rows >= 200 and n_items <= 10 and len(set(table.cells(2))) > 50 and "time" not in roles:
-        problem = f"there would be only {n_items} items"
-    if problem:
+def _part_times(part: _Part, day_first: bool | None) -> np.ndarray:
+    times = values.times(part.judged("time"), day_first) if "time" in part.columns else _times_in_parts(part)
+    known = times != NO_TIME
+    if "clock" in part.columns and not (times[known] % dates.DAY).any():
+        clock = part.judged("clock")
+        times = times + known * dates.from_clocks(clock, values.filled_texts(clock))
+    return times
+
+
+def _day_first(parts: list[_Part], rules: Rules) -> bool | None:
+    """One file's 31/01 settles another's 01/02."""
+    if rules.day_first is not None:
+        return rules.day_first
+    columns = [part.columns["time"] for part in parts if "time" in part.columns]
+    dates.check_year_is_last(columns)
+    return next((order for column in columns if (order := dates.day_order(column)) is not None), None)
+
+
+def _times(parts: list[_Part], key: str, day_first: bool | None) -> np.ndarray | None:
+    untimed = [part for part in parts if not {"time", "year"} & set(part.columns)]
+    if len(untimed) == len(parts):
+        return None
+    if untimed:
+        raise InputError(f"{key}: some files have a time column and some don't. See {untimed[0].columns['user'].file}.")
+    parsed = [_part_times(part, day_first) for part in parts]
+    if all((times == NO_TIME).all() for times in parsed):
+        return None
+    for times, part in zip(parsed, parts, strict=True):
+        if "time" in part.columns:
+            problem = "is no time. Fill it in, or set data.columns.time=none for file order."
+            part.columns["time"].refuse((times == NO_TIME) & part.keep, problem)
+    return np.concatenate([part.kept(times) for times, part in zip(parsed, parts, strict=True)])
+
+
+def _numbers(parts: list[_Part], role: str, *, strict: bool = True) -> np.ndarray | None:
+    """NaN for a blank, and in a file that lacks the column. None if all do."""
+    if not any(role in part.columns for part in parts):
+        return None
+
+    def read(part: _Part) -> np.ndarray:
+        if role not in part.columns:
+            return np.full(part.keep.sum(), np.nan, np.float32)
+        return part.kept(values.numbers(part.judged(role), strict=strict))
+
+    return np.concatenate([read(part) for part in parts])
+
+
+def _texts(
+    parts: list[_Part], role: str, tidy: Callable[[Column], pa.Array] = values.filled_texts
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's place among the distinct texts, or -1; and those texts. None if no file has the column."""
+    if not any(role in part.columns for part in parts):
+        return None
+
+    def read(part: _Part) -> ids.Coded:
+        if role not in part.columns:
+            return ids.Coded(np.full(part.keep.sum(), -1), pa.array([], pa.large_string()))
+        found = ids.coded_texts(part.columns[role], tidy)
+        return replace(found, codes=part.kept(found.codes))
+
+    return ids.joined([read(part) for part in parts])
+
+
+def _types(parts: list[_Part], key: str) -> tuple[np.ndarray | None, list[str]]:
+    found = _texts(parts, "type", lambda column: pc.utf8_lower(values.filled_texts(column)))
+    if found is None or not len(found[1]):
+        return None, []
+    codes, names = found
+    if len(names) > MAX_TYPES:
         raise InputError(
-            f"{table.sheet.name} has no header, and user, item, rating, time is an implausible order: {problem}. "
-            "Give the positions, as in data.columns.item=0 data.columns.user=1."
+            f"{key}: the type column has {len(names):,} values, such as {names[-1]!r}, over the limit of {MAX_TYPES}. "
+            "Set data.columns.type to another column, or to none."
         )
+    order = np.argsort(names)  # so that the order of the rows changes no number
+    numbers = np.append(np.argsort(order), len(names)).astype(np.int8)
+    return numbers[codes], [*names[order], *[""] * bool((codes < 0).any())]
 
 
-def _is_date(cell: str) -> bool:
-    return values.looks_like_time(cell) and not values.is_number(cell) and cell[0].isdigit()
+def _joined_ids(parts: list[_Part], pick: Callable[[_Part], ids.Coded]) -> tuple[np.ndarray, np.ndarray]:
+    return ids.joined([replace(pick(part), codes=part.kept(pick(part).codes)) for part in parts])
 
 
-def _rows_with(columns: Mapping[str, Column], roles: tuple[str, ...]) -> tuple[dict[str, pa.Array], pa.Array, int]:
-    """The roles' texts; which rows have them all; and how many others are not simply blank."""
-    text = {role: values.texts(columns[role]) for role in roles}
-    filled = np.array([pc.not_equal(part, "").to_numpy(False) for part in text.values()])
-    keep = filled.all(0)
-    if len(roles) > 1:  # the header again, where files were pasted together
-        keep &= ~np.all([pc.equal(text[role], columns[role].label).to_numpy(False) for role in roles], 0) | all(
-            columns[role].label.isdecimal() for role in roles
-        )
-    used, odd = np.asarray(filled.any(0) & ~filled.all(0)), np.flatnonzero(~filled.any(0))
-    for column in columns.values() if len(odd) else ():
-        used[odd] |= pc.not_equal(values.texts(Column(column.values.take(odd), "", "")), "").to_numpy(False)
-    return text, pa.array(keep), int(used.sum())
+def read_rows(source: Any, key: str, rules: Rules, *, side_file: bool = False) -> Rows:
+    """Reads a log.
 
-
-def _coded(parts: list[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
-    coded = pa.concat_arrays(parts).dictionary_encode()
-    return coded.indices.to_numpy(), coded.dictionary.to_numpy(False)
-
-
-def _present(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str | None]:
-    names = {plain_name(cell) for row in sheet.head[:MAX_PREAMBLE] for cell in row}
-    headed = bool(names & set(USUAL_NAMES["user"]))
-    return {
-        role: name
-        for role, name in given.items()
-        if name and (name == "none" or (not headed if name.isdecimal() else plain_name(name) in names))
-    }
+    Args:
+        source: A DataFrame, or the parts that `published.find` gives.
+        key: The setting or argument that named it, for messages.
+        rules: How to read it.
+        side_file: Whether it comes beside or after the log of the `rules`, and may use the usual column names instead.
+    """
+    every = list(_parts(source, key, rules, side_file=side_file))
+    parts = [part for part in every if part.keep.any()] or every[:1]
+    users, user_ids = _joined_ids(parts, lambda part: part.users)
+    items, item_ids = _joined_ids(parts, lambda part: part.items)
+    day_first = _day_first([part for part in every if len(part.keep)], rules)
+    ratings, quantities, flags = (_numbers(parts, role) for role in ("rating", "weight", "returned"))
+    prices, amounts = (_numbers(parts, role, strict=False) for role in ("price", "amount"))
+    marks = [numbers < 0 for numbers in (quantities, prices, amounts) if numbers is not None]
+    marks += [] if flags is None else [flags > 0]
+    if quantities is not None:
+        quantities = np.nan_to_num(quantities, nan=1)
+    if prices is None and amounts is not None:
+        prices = amounts if quantities is None else amounts / np.where(quantities == 0, np.nan, quantities)
+    types, type_names = _types(parts, key)
+    baskets = _texts(parts, "basket")
+    log = Log(
+        users=users,
+        items=items,
+        user_ids=user_ids,
+        item_ids=item_ids,
+        ratings=np.full(len(users), np.nan, np.float32) if ratings is None else ratings,
+        times=_times(parts, key, day_first),
+        without_id=sum(part.without_id for part in every),
+        columns={role: column.label for part in reversed(parts) for role, column in part.columns.items()},
+        types=types,
+        type_names=type_names,
+        quantities=quantities,
+        baskets=None if baskets is None else baskets[0],
+    )
+    as_numbers = {role: all(ids.are_numbers(part.columns[role]) for part in parts) for role in ("user", "item")}
+    return Rows(
+        log=log,
+        shown={label: role for part in parts for label, role in part.shown.items()} | parts[0].shown,
+        encoding=parts[0].encoding,
+        day_first=day_first,
+        integer_ids=[role for role, so in as_numbers.items() if so],
+        guest_ids=sorted({spelling for part in every for spelling in part.guest_ids}),
+        returned=np.any(marks, 0) if marks else None,
+        prices=prices,
+        texts={role: found for role in ("title", "categories") if (found := _texts(parts, role))},
+    )
 
 
 def read_log(source: Any, key: str, settings: DataSettings, pairs_only: bool = False, lenient: bool = False) -> Log:
-    """`lenient` is for a side file, which may use the usual column names in place of the log's."""
-    given = settings.columns.model_dump() | ({"time": "none", "rating": "none"} if pairs_only else {})
-    users, items, ratings, stamps, without_id = [], [], [], [], 0
-    labels: dict[str, str] = {}
-    for sheet in sheets(source, key):
-        table, roles = find_columns(sheet, LOG, _present(sheet, given) if lenient else given)
-        columns = table.read(roles)
-        if key == "data.interactions" and table.header is None and not (given["user"] or given["item"]):
-            _check_order(table, roles, columns)
-        ids, keep, dropped = _rows_with(columns, LOG.required)
-        if labels and ("time" in roles) != ("time" in labels):
-            raise InputError(f"{key}: some files have a time column and some don't. See {sheet.name}.")
-        flags, labels = keep.to_numpy(False), {role: column.label for role, column in columns.items()}
-        users.append(ids["user"].filter(keep))
-        items.append(ids["item"].filter(keep))
-        without_id += dropped
-        check_size(key, sum(map(len, users)))
-        rated = values.numbers(columns["rating"].only(keep)) if "rating" in roles else np.full(len(keep), np.nan, "f4")
-        ratings.append(rated[flags])
-        if "time" in roles:
-            stamps.append((columns["time"].only(keep), flags))
-    (user_codes, user_ids), (item_codes, item_ids) = _coded(users), _coded(items)
-    times = _times(stamps, settings.day_first) if stamps else None
-    return Log(user_codes, item_codes, user_ids, item_ids, np.concatenate(ratings), times, without_id, labels)
+    """The rows of a log that have a user and an item, whether or not they are likes.
 
-
-def _times(parts: list[tuple[Column, np.ndarray]], day_first: bool | None) -> np.ndarray | None:
-    if day_first is None and len(parts) > 1:  # one file's 31/01 settles another's 01/02
-        day_first = next((order for column, _ in parts if (order := values.day_order(column)) is not None), None)
-    parsed = [values.times(column, day_first) for column, _ in parts]
-    if all((part == NO_TIME).all() for part in parsed):
-        return None
-    for part, (column, keep) in zip(parsed, parts, strict=True):
-        column.refuse((part == NO_TIME) & keep, "is no time. Fill it in, or set data.columns.time=none for file order.")
-    return np.concatenate([part[keep] for part, (_, keep) in zip(parsed, parts, strict=True)])
-
-
-def _category_lists(cells: pd.Series, column: Column) -> pd.Series:
-    """Split at bars if any cell has one, else at semicolons or commas. RecBole's sequences are split at spaces."""
-    marks = [mark for mark in (CATEGORY_SEPARATOR, ";", ",") if cells.str.contains(mark, regex=False).any()]
-    mark = marks[0] if marks else " " if column.label.endswith("_seq") else CATEGORY_SEPARATOR
-
-    def tidy(cell: str) -> str:
-        names = (re.sub(r"""^[\s\['"]+|[\s\]'"]+$""", "", name) for name in cell[:MAX_TEXT].split(mark))
-        return CATEGORY_SEPARATOR.join(dict.fromkeys(name for name in names if name and name != "(no genres listed)"))
-
-    return cells.map({cell: tidy(cell) for cell in cells.unique()})
-
-
-def _catalogue_parts(source: Any, settings: DataSettings) -> Iterator[pd.DataFrame]:
-    for sheet in sheets(source, "data.items"):
-        table, roles = find_columns(sheet, CATALOGUE, settings.item_columns.model_dump())
-        if len(settings.category_flags) >= table.width:
-            raise InputError(f"data.category_flags names more columns than {sheet.name} has.")
-        flags = {f"flag {name}": at for at, name in enumerate(settings.category_flags, -len(settings.category_flags))}
-        columns = table.read(roles | {role: table.width + at for role, at in flags.items()})
-        frame = pd.DataFrame({role: values.texts(column).to_pandas() for role, column in columns.items()})
-        if flags:
-            names = np.array(settings.category_flags)
-            frame["categories"] = [
-                CATEGORY_SEPARATOR.join(names[row]) for row in (frame[list(flags)] == "1").to_numpy()
-            ]
-        elif "categories" in frame:
-            frame["categories"] = _category_lists(frame["categories"], columns["categories"])
-        yield frame.reindex(columns=list(CATALOGUE.roles), fill_value="")
-
-
-def read_catalogue(source: Any, settings: DataSettings) -> pd.DataFrame:
-    """Title and categories by id. Of two rows for one id, the first counts."""
-    frame = pd.concat(_catalogue_parts(source, settings)).fillna("")
-    frame["title"] = frame["title"].astype(str).str.slice(0, MAX_TEXT)
-    for role in ("title", "categories"):
-        frame[role] = frame[role].astype(str).str.normalize("NFC")
-    return frame[frame["id"] != ""].drop_duplicates("id").set_index("id")
-
-
-def read_tags(source: Any, settings: DataSettings) -> pd.DataFrame:
-    parts = []
-    for sheet in sheets(source, "data.tags"):
-        table, roles = find_columns(sheet, TAGS, settings.tag_columns.model_dump())
-        columns = table.read(roles)
-        text, keep, _ = _rows_with(columns, TAGS.required)
-        frame = pd.DataFrame({"item": text["item"].to_pandas(), "tag": pc.utf8_lower(text["tag"]).to_pandas()})
-        frame["user"] = values.texts(columns["user"]).to_pandas() if "user" in roles else ""
-        frame["time"] = values.times(columns["time"].only(keep), settings.day_first) if "time" in roles else NO_TIME
-        parts.append(frame[keep.to_numpy(False)])
-    return pd.concat(parts)
+    Args:
+        source: A DataFrame, or the parts that `published.find` gives.
+        key: The setting that named it, for messages.
+        settings: How to read it.
+        pairs_only: Whether to leave all but the user and the item unread.
+        lenient: Whether it is a side file, which may use the usual column names in place of the log's.
+    """
+    rules = Rules.of(settings)
+    if pairs_only:
+        unused = {role: UNUSED for role in ROLES if role not in ("user", "item")}
+        rules = rules.model_copy(update={"columns": rules.columns | unused})
+    log = read_rows(source, key, rules, side_file=lenient).log
+    return log.take(log.users >= 0)
 
 
 def read_ids(source: Any, key: str, role: str, own_name: str | None = None) -> list[str]:
     """One column of ids, with or without a header, in order and without repeats."""
-    found: list[str] = []
-    for sheet in sheets(source, key, single=True):
-        names = {plain_name(own_name or "id"), "id"} - {""}
-        labels = [cell for row in sheet.head[:1] for cell in row if plain_name(cell) in names and not cell.isdecimal()]
-        if not any(cell.strip() for row in sheet.head for cell in row):
-            continue
-        schema = Schema(key, (role,), (role,), lambda table: {role: 0})
-        lone = sheet.named and len(sheet.head[0]) == 1
-        table, roles = find_columns(sheet, schema, {role: "0" if lone else next(iter(labels), None)})
-        found += values.texts(table.read(roles)[role]).to_pylist()
-    return [text for text in dict.fromkeys(found) if text]
+    from recray.data.id_lists import _in_tables
+
+    return list(dict.fromkeys(_in_tables(source, pd.Index([], dtype=object), key=key, role=role, own_name=own_name)))

@@ -111,15 +111,14 @@ def test_ids_that_look_like_numbers_stay_apart(tmp_path, form):
         "json": frame.to_json(orient="records"),
         "parquet": frame.to_parquet(),
     }
-    assert rows(dataset(frame if form == "frame" else saved(tmp_path, contents[form]))) == sorted(
-        zip(ids, ids, strict=True)
-    )
+    data = dataset(frame if form == "frame" else saved(tmp_path, contents[form]), guests=[])
+    assert rows(data) == sorted(zip(ids, ids, strict=True))
 
 
 @given(st.lists(st.text("ab ,;\"'|0\n\té", min_size=1, max_size=6).map(str.strip).filter(bool), min_size=3, max_size=9))
 def test_any_id_survives_a_csv(tmp_path_factory, ids):
     frame = pd.DataFrame({"user": "u", "item": ids, "rating": 3})
-    found = dataset(saved(tmp_path_factory.mktemp("ids"), frame.to_csv(index=False)))
+    found = dataset(saved(tmp_path_factory.mktemp("ids"), frame.to_csv(index=False)), repeats="merge")
     assert [item for _, item in rows(found)] == list(dict.fromkeys(ids))
 
 

@@ -1,0 +1,142 @@
+"""Finds a log's columns in one table, and reads them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from recray.base.errors import InputError
+from recray.data import names, sequences
+from recray.data.columns import TIME_CLUES, Clue, cells_are, described, doubt, find_by_name, require_roles
+from recray.data.dates import is_clock
+from recray.data.headerless import KEY, check_counts, find_by_position
+from recray.data.headers import Table
+from recray.data.kinds import MAX_TYPES, is_event_type, kind_of
+from recray.data.sheet import Column, plain_name
+
+DATE_PARTS = "year", "month", "day", "hour", "minute", "second"
+_DISTINCT_FROM = 100  # rows, for "every value differs" to be evidence
+_FLAG = re.compile(r"(?i)[01](\.0)?|true|false|yes|no|[tfyn]")
+
+
+def _numeric(table: Table, at: int) -> bool:
+    """A column that starts blank may have numbers later."""
+    return table.is_numeric(at) or not table.cells(at)
+
+
+def _only_event_types(table: Table, at: int) -> bool:
+    """The evidence that a column of any name needs: few values, all known, and not all of one family."""
+    cells = set(table.cells(at))
+    if len(cells) > MAX_TYPES or any(re.search(r"\d", cell) for cell in cells):
+        return False
+    kinds = {kind_of(cell) for cell in cells}
+    return len(kinds) > 1 and None not in kinds
+
+
+def _some_event_types(table: Table, at: int) -> bool:
+    cells = table.cells(at)
+    return len(set(cells)) <= MAX_TYPES and sum(map(is_event_type, cells)) * 2 >= len(cells)
+
+
+def _seldom_blank(table: Table, at: int) -> bool:
+    return len(table.cells(at)) * 2 >= len(table.sheet.head) - table.skip
+
+
+_worded = cells_are(re.compile(r"[^\W\d]").search)
+_CLUES = {
+    "user": [Clue(names.USER)],
+    "item": [Clue(names.ITEM), Clue(names.ITEM_BY_TITLE)],
+    "time": TIME_CLUES,
+    "type": [
+        Clue(
+            [*names.TYPE, *names.STATUS], fits=lambda table, at: bool(table.cells(at)) and _some_event_types(table, at)
+        ),
+        Clue(names.SURE_TYPE, fits=lambda table, at: len(set(table.cells(at))) <= MAX_TYPES),
+        Clue(words="", fits=_only_event_types),
+        Clue(names.STATUS, fits=_some_event_types),
+    ],
+    "rating": [
+        Clue(names.RATING, fits=_numeric),
+        Clue(words=r"^(?!.*\b(av|mean|total|num|count|age|imdb)).*\b(rating|stars|review score)$", fits=_numeric),
+        Clue(["rating", "stars"]),  # to be refused
+    ],
+    "weight": [Clue(names.QUANTITY, fits=_numeric), Clue(words=r"\b(quantity|qty)$", fits=_numeric, first=True)],
+    "basket": [Clue(names.BASKET, fits=_seldom_blank, first=True)],
+    "returned": [Clue(names.RETURNED, fits=cells_are(_FLAG.fullmatch), first=True)],
+    "price": [Clue(names.PRICE, fits=Table.is_numeric, first=True)],
+    "amount": [Clue(names.AMOUNT, fits=Table.is_numeric, first=True)],
+    "title": [Clue([*names.ITEM_BY_TITLE, "movietitle", "title", "description", "name"], fits=_worded, first=True)],
+    "categories": [Clue([*names.CATEGORIES[:-2], "categorycode", "categoryname"], fits=_worded, first=True)],
+}
+ROLES = tuple(_CLUES)
+
+
+@dataclass(frozen=True)
+class LogColumns:
+    """One table's columns, `by_role`; and every one of its labels with its role, to be `shown`."""
+
+    by_role: dict[str, Column]
+    shown: dict[str, str]
+
+
+def _time_in_parts(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
+    """A time of day beside the date, or a date in a column for each of its parts."""
+    free = [at for at in range(table.width) if at not in roles.values()]
+    if "time" in roles:
+        clocks = Clue(words=r"time|hour|clock|zeit", fits=cells_are(is_clock)).find(table, free)
+        return {"clock": clocks[0]} if clocks else {}
+    found = {part: Clue(words=rf"\b{part}$", fits=Table.is_numeric).find(table, free) for part in DATE_PARTS}
+    parts = {part: columns[0] for part, columns in found.items() if len(columns) == 1}
+    if not {"year", "month", "day"} <= set(parts):
+        return {}
+    return parts if "hour" in parts else parts | _time_in_parts(table, {**roles, **parts, "time": -1})
+
+
+def _check_item(table: Table, roles: Mapping[str, int]) -> None:
+    """Some exports call a row's own number `item_id`, beside a column for the product."""
+
+    def all_differ(at: int) -> bool:
+        cells = table.cells(at)
+        return len(cells) >= _DISTINCT_FROM and len(set(cells)) == len(cells)
+
+    if all_differ(roles["item"]):
+        for at in range(table.width):
+            repeats = len(set(table.cells(at))) * 2 < len(table.cells(at))
+            if plain_name(table.label(at)) in names.ITEM and at not in roles.values() and repeats:
+                raise doubt(table, [roles["item"], at], "item", f"Set {KEY}.item.")
+
+
+def _by_name(table: Table, given: Mapping[str, str | None]) -> dict[str, int]:
+    roles = find_by_name(table, KEY, _CLUES, given)
+    if "user" not in roles and "basket" in roles:
+        raise InputError(
+            f"{table.sheet.name}: found no user column among {', '.join(table.header or [])}. Set {KEY}.user. "
+            f"With {KEY}.user={table.label(roles['basket'])}, each basket is a user."
+        )
+    require_roles(table, KEY, roles, ("user", "item"))
+    if given.get("item") is None:
+        _check_item(table, roles)
+    return roles if given.get("time") == "none" else roles | _time_in_parts(table, roles)
+
+
+def read_columns(table: Table, given: Mapping[str, str | None], *, side_file: bool, adjacency: bool) -> LogColumns:
+    """Reads the columns of `table` that play a role in a log.
+
+    Args:
+        table: The table.
+        given: The columns that are settled, by role.
+        side_file: Whether it is a test file or a history, in which each user or item may well occur once.
+        adjacency: Whether the log's other files had a user and all of their items on each row.
+    """
+    forced = given.get("item") == sequences.REST
+    if forced or (given.get("item") is None and sequences.is_adjacency(table, expected=adjacency)):
+        return LogColumns(sequences.read_adjacency(table), {table.label(0): "user", "the rest": "item"})
+    roles = _by_name(table, given) if table.header else find_by_position(table, given)
+    require_roles(table, KEY, roles, ("user", "item"))
+    columns = table.read(roles)
+    if sequences.holds_lists(table, roles["user"], roles["item"]):
+        columns = sequences.spread(columns)
+    elif not (table.header or side_file or given.get("user") or given.get("item")):
+        check_counts(table, roles, columns)
+    return LogColumns(columns, described(table, roles))
