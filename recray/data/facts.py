@@ -14,6 +14,7 @@ from recray.data import dates, values
 from recray.data.columns import required_column
 from recray.data.headers import Table
 from recray.data.sheet import Column, words_of
+from recray.data.typed import LIST_MARK
 
 NUMBER, DATE, TEXT = "number", "date", "text"
 MAX_ATTRIBUTES = 100
@@ -44,7 +45,8 @@ def candidates(table: Table, taken: Collection[int], wanted: Sequence[str] | Non
     for at in range(table.width):
         words = words_of(table.header[at]) if table.header else "unnamed"
         prose = sum(map(len, table.cells(at))) > _LONGEST_LABEL * len(table.cells(at))
-        if at not in taken and not prose and not re.search(f"{_ROW_NUMBER}|{_PERSONAL}|{_OUTCOME}", words):
+        lists = table.mostly(at, lambda cell: cell.endswith(LIST_MARK))
+        if at not in taken and not prose and not lists and not re.search(f"{_ROW_NUMBER}|{_PERSONAL}|{_OUTCOME}", words):
             found.setdefault(table.label(at), at)
     return dict(list(found.items())[:MAX_ATTRIBUTES])
 

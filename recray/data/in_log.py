@@ -59,6 +59,11 @@ def items_in_log(rows: Rows, is_like: np.ndarray, given: Collection[str]) -> pd.
     return frame if len(frame.columns) else pd.DataFrame()
 
 
+def no_catalogue() -> pd.DataFrame:
+    """A catalogue with no items."""
+    return pd.DataFrame(columns=["title", "categories"], index=pd.Index([], dtype=object), dtype=object)
+
+
 def filled_from(catalogue: pd.DataFrame, in_log: pd.DataFrame) -> pd.DataFrame:
     """The `catalogue`, with the items and values that it lacks taken from `in_log`."""
     if in_log.empty:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from recray.data.catalogue import read_catalogue
 from recray.data.id_lists import members
 from recray.data.ids import id_text
+from recray.data.in_log import filled_from, items_in_log, no_catalogue
 from recray.data.likes import Events, decided, judge
 from recray.data.log import Log
 from recray.data.published import find
@@ -60,7 +62,9 @@ def read_events(given: Any, reading: Mapping[str, Any], *, key: str, seed: int) 
         rows = _listed_rows(given if isinstance(given, Mapping) else {LONE_USER: given})
     else:
         rows = read_rows(source, key, rules, side_file=True)
-    return judge(rows, decided(rules, rows), seed)
+    events = judge(rows, decided(rules, rows), seed)
+    in_log = items_in_log(rows, events.is_like, given=[role for role, name in rules.columns.items() if name])
+    return events if in_log.empty else replace(events, catalogue=filled_from(no_catalogue(), in_log))
 
 
 def read_items(given: Any, reading: Mapping[str, Any], known: pd.Index, *, key: str = "items") -> pd.DataFrame:

@@ -33,6 +33,7 @@ class Events:
         guests: Liked rows with no user, in time order within each basket. Its "users" are the baskets.
         counts: How many rows each rule touched.
         is_like: Flags the likes, guests' too, among the rows as they were read.
+        catalogue: By item id: `title`, `categories` and `price`, if later events say any of those of their items.
     """
 
     log: Log
@@ -42,6 +43,7 @@ class Events:
     guests: Log | None
     counts: dict[str, int]
     is_like: np.ndarray
+    catalogue: pd.DataFrame | None = None
 
     @property
     def standing(self) -> np.ndarray:

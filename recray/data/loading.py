@@ -14,7 +14,7 @@ from recray.data import overview
 from recray.data.catalogue import ById, read_catalogue, read_users
 from recray.data.columns import UNUSED
 from recray.data.ids import respelt
-from recray.data.in_log import filled_from, items_in_log
+from recray.data.in_log import filled_from, items_in_log, no_catalogue
 from recray.data.likes import NEVER as NEVER
 from recray.data.likes import Events, check_types, decided, judge
 from recray.data.log import Log
@@ -163,7 +163,7 @@ def load_tables(inputs: Inputs, seed: int) -> Tables:
     if events.guests:
         item_ids = item_ids.append(pd.Index(events.guests.item_ids, dtype=object)).unique()
 
-    catalogue = pd.DataFrame(columns=list(_TEXT_ROLES), index=item_ids[:0], dtype=object)
+    catalogue = no_catalogue()
     if "items" in sources:
         items = read_catalogue(sources["items"], "data.items", rules, item_ids, wanted=settings.item_columns.attributes)
         _require_match(items, item_ids[np.flatnonzero(np.bincount(log.items[events.liked]))], "item", MIN_MATCH)
