@@ -1,47 +1,75 @@
-"""Self-contained HTML pages for a run and for a study."""
+"""Self-contained HTML pages for a run and for a study. All text is escaped, and a page loads and runs nothing."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from recray.report import plots, wording
-from recray.report.plots import image
+from recray.data.durations import spell_duration
+from recray.models.baselines import BASELINES
+from recray.report import numbers, wording
+from recray.report.data_lines import data_lines
+from recray.report.headlines import Metrics, best_first, calendar, headline
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _render(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("recray.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"fixed": "{:.4f}".format, "count": "{:,}".format, "percent": "{:.1%}".format}
-    environment.filters |= {"gain": wording.gain, "duration": wording.duration}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("recray.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {
+        "fixed": "{:.4f}".format,
+        "count": "{:,}".format,
+        "counted": numbers.counted,
+        "duration": numbers.duration,
+        "gain": numbers.gain,
+        "share": numbers.share,
+        "chance": wording.chance,
+    }
     return environment.get_template(template).render(**values)
 
 
-def render_run(metrics: dict[str, Any]) -> str:
-    figures = {
-        "Systems, with 95% intervals over users": image(plots.systems, metrics),
-        "Accuracy by user activity": image(plots.activity, metrics),
-        "Accuracy against the long tail": image(
-            plots.against, metrics, "aplt@10", "share of long-tail items (APLT@10)"
-        ),
-        "Accuracy against coverage": image(plots.against, metrics, "coverage@10", "share of items in any top 10"),
-        "Training curves": image(plots.curves, metrics),
-        "Time by stage": image(plots.bars, metrics["seconds"], "seconds, in the run that computed it"),
+def render_run(metrics: Metrics) -> str:
+    """The page for a run's `metrics`. Every run renders it, so its charts are plain HTML and need no library."""
+    horizon_seconds = metrics["data"]["horizon_seconds"]
+    extras = {
+        "paragraphs": wording.paragraphs(metrics),
+        "calendar": calendar(metrics),
+        "horizon": horizon_seconds and spell_duration(round(horizon_seconds * 1e9)),
+        "parts": {part: headline(metrics, part) for part in metrics["headlines"]},
+        "best_first": best_first(metrics),
+        "rules": list(BASELINES),
+        "data_lines": data_lines(metrics["data"]),
     }
-    if metrics["votes"] and metrics["votes"]["users"]:
-        figures["Position bias of the votes"] = image(plots.positions, metrics["votes"])
-    if metrics["rerank"]:
-        figures["The rerank's weight"] = image(plots.alphas, metrics["rerank"])
-    words = {"verdict": wording.verdict(metrics), "data_lines": wording.data_lines(metrics["data"])}
-    return _render("run.html", figures=figures, controls=wording.CONTROL_NAMES, **metrics, **words)
+    return _render("run.html", **metrics | extras)
 
 
-def render_study(table: Any, keys: list[str], importance: dict[str, float], **values: Any) -> str:
-    scored = table[table["status"] == "finished"]
-    figures = {"Progress": image(plots.trials, scored, "trial", "trial")}
-    if importance:
-        figures["Importance of each setting"] = image(plots.bars, importance, "share of the variation explained")
-    figures["Accuracy against the long tail"] = image(plots.trials, scored, "aplt@10", "validation APLT@10")
-    figures["Accuracy against LLM cost"] = image(plots.trials, scored, "llm_requests", "LLM requests that it needs")
-    figures |= {f"Effect of {key}": image(plots.trials, scored, key, key) for key in keys}
-    shown = table.sort_values("ndcg@10", ascending=False).round(4).astype(object).fillna("")
-    return _render("study.html", figures=figures, columns=list(shown.columns), rows=shown.to_numpy().tolist(), **values)
+def render_study(table: pd.DataFrame, keys: list[str], importance: dict[str, float], **values: Any) -> str:
+    """The page for a study.
+
+    Args:
+        table: A row for each trial, as in `trials.csv`.
+        keys: The settings that were searched.
+        importance: Each one's share of the variation in accuracy; empty if the trials are too few to tell.
+        values: The `winner`, the `protocol` in words, and whether the data is `synthetic`.
+    """
+    from recray.report.plots import plot_trials  # importing matplotlib takes longer than a stored run
+
+    finished = table[table["status"] == "finished"]
+    axes = {
+        "Progress": ("trial", "trial"),
+        "Accuracy against the long tail": ("aplt@10", "validation APLT@10"),
+        "Accuracy against LLM cost": ("llm_requests", "LLM requests that it needs"),
+        **{f"Effect of {key}": (key, key) for key in keys},
+    }
+    plots = {caption: plot_trials(finished, column, label) for caption, (column, label) in axes.items()}
+    ordered = table.sort_values("ndcg@10", ascending=False)
+    cells = ordered.round(4).astype(object).where(ordered.notna(), "")
+    rows = cells.to_numpy().tolist()
+    return _render("study.html", plots=plots, importance=importance, columns=list(table.columns), rows=rows, **values)
