@@ -1,7 +1,6 @@
 """The k best of many scores, kept in a min-heap: two arrays whose first entries are the worst of the best."""
 
 import numpy as np
-import torch
 
 from recray.base.parallel import compiled, in_threads
 
@@ -10,7 +9,7 @@ CHUNK = 64
 
 @compiled
 def sift(items: np.ndarray, scores: np.ndarray, size: int, item: int, score: float) -> None:
-    """Replaces the root."""
+    """Replaces the root of the heap in the first `size` places of `items` and `scores` by `item` and `score`."""
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
@@ -47,15 +46,13 @@ def _top_rows(values: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None
 
 
 def empty(rows: int, k: int, floor: float = -np.inf) -> tuple[np.ndarray, np.ndarray]:
+    """The items and scores of `rows` heaps of `k` places, which take only scores above `floor`."""
     return np.full((rows, k), -1, np.int32), np.full((rows, k), floor, np.float32)
 
 
-def top_rows(values: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best columns and their values. Where only minus infinity is left, the column is -1."""
-    k = min(k, values.shape[1])
-    if not values.is_cpu:
-        scores, items = (part.cpu().numpy() for part in values.topk(k))
-        return np.where(scores > -np.inf, items, -1).astype(np.int32), scores
-    (items, scores), array = empty(len(values), k), values.float().contiguous().numpy()
-    in_threads(lambda rows: _top_rows(array[rows], items[rows], scores[rows]), len(array), 128)
+def top_rows(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `k` best columns and their `values`. Where only minus infinity is left, the column is -1."""
+    values = np.ascontiguousarray(values, np.float32)
+    items, scores = empty(len(values), min(k, values.shape[1]))
+    in_threads(lambda rows: _top_rows(values[rows], items[rows], scores[rows]), len(values), 128)
     return items, scores

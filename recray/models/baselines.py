@@ -55,6 +55,10 @@ class Baseline:
 BASELINES = {
     "random": Baseline("recray.models.random:fit_random", "items at random"),
     "popularity": Baseline("recray.models.popularity:fit_popularity", "the items with the most events ever"),
+    "trending": Baseline("recray.models.recent:fit_trending", "what most users have taken lately", needs_times=True),
+    "buy-again": Baseline(
+        "recray.models.recent:fit_buy_again", "what the user has taken most often of late", needs_repeats=True
+    ),
     "ease": Baseline("recray.models.item_item:fit_ease", "items that go with all that the user has had"),
     "ease-recent": Baseline("recray.models.item_item:fit_recent_ease", "items that go with the user's latest ones"),
 }

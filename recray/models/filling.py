@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from recray.data.interactions import Queries
+from recray.models.popularity import Popularity
 from recray.models.scorer import Ranked, Rules, Scorer
 
 
@@ -31,3 +32,17 @@ def fill(lists: Ranked, model: Scorer, queries: Queries, rules: Rules, n_items: 
     lowest = np.where(filled, own.scores, 0).min(1, keepdims=True, initial=0)
     scores = lowest - 1 - np.arange(more.shape[1])
     lists.put(short, Ranked.best(np.hstack([own.items, more]), np.hstack([own.scores, scores]), k))
+
+
+def below_zero(chart: Popularity, items: np.ndarray) -> np.ndarray:
+    """Negative scores that keep the `chart`'s order of the `items`."""
+    return (-1 / (1 + chart.counts[items])).astype(np.float32)
+
+
+def fill_from_chart(lists: Ranked, chart: Popularity, queries: Queries, rules: Rules) -> Ranked:
+    """As `fill`, for lists with positive scores. The `chart`'s items get scores that don't depend on the list."""
+    empty = lists.items < 0
+    fill(lists, chart, queries, rules, chart.n_items)
+    filled = empty & (lists.items >= 0)
+    lists.scores[filled] = below_zero(chart, lists.items[filled])
+    return lists

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numba
 import numpy as np
-import torch
 from scipy import sparse
 
 from recray.base.codec import record
@@ -73,7 +72,7 @@ class Index(Scorer):
         if rules.allowed is not None:  # the allowed items may lie in any bucket
             return self.model.top(queries, k, rules)
         vectors, found = self.model.query_vectors(queries), Ranked(*heap.empty(len(queries), min(k, self.n_items)))
-        buckets = heap.top_rows(torch.from_numpy(vectors) @ torch.from_numpy(self.centres).T, BUCKETS * VISITS)[0]
+        buckets = heap.top_rows(vectors @ self.centres.T, BUCKETS * VISITS)[0]
         banned = sparse.csr_array((len(queries), 1)) if rules.banned is None else rules.banned
         bans = banned.indptr.astype(np.int32), banned.indices.astype(np.int32)
         _search(vectors, buckets, self.starts, self.members, self._vectors, bans, found.items, found.scores)

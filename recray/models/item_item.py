@@ -4,36 +4,30 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from recray.base.codec import record
+from recray.base.errors import InputError
 from recray.base.parallel import blocks
 from recray.data.interactions import Interactions, Queries
 from recray.kernels.heap import top_rows
 from recray.models.baselines import BaselineInputs
-from recray.models.filling import fill
+from recray.models.filling import below_zero, fill_from_chart
 from recray.models.popularity import Popularity
-from recray.models.products import affinity, cooccurrence, to_csr, top_product
+from recray.models.products import affinity, cooccurrence, dense_product, to_csr, top_product
 from recray.models.scorer import BLOCK_CELLS, DenseScorer, Ranked, Rules, Scorer
 
 # EASE inverts a matrix over the users or the items, whichever are fewer, and keeps that many rows of weights.
 DENSE_ITEMS, DENSE_SIDE = 20_000, 8_000
 RECENCY = 0.9
 COSINE_REACH = 100
+L2_SCALE = 40  # the default penalty, over the square root of a user's mean number of items
+DENSE_ENOUGH = 0.02  # above this share of filled cells, a dense product is the faster
 
 
 def neighbour_count(n_items: int) -> int:
     """How many neighbours an item keeps: fewer on a large catalogue, so that each matrix stays near 30 MB."""
     return min(int(np.clip(4e6 // n_items, 50, 400)), n_items)
-
-
-def product(left: sparse.csr_array, right: np.ndarray) -> torch.Tensor:
-    indptr, indices = (torch.from_numpy(part).long() for part in (left.indptr, left.indices))
-    weights = torch.from_numpy(left.data).float()
-    return torch.nn.functional.embedding_bag(
-        indices, torch.from_numpy(right), indptr, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
 
 
 @record
@@ -51,17 +45,23 @@ class Ease(DenseScorer):
     def n_items(self) -> int:
         return self.size
 
-    def _apply(self, weights: sparse.csr_array) -> torch.Tensor:
+    def _apply(self, weights: sparse.csr_array) -> np.ndarray:
         weights = weights[:, self.known]
-        left = self.left
-        scores = product(weights, self.right) if left is None else product(weights, left) @ torch.from_numpy(self.right)
+        if self.left is None:
+            scores = dense_product(weights, self.right)
+        else:
+            scores = dense_product(weights, self.left) @ self.right
         own = weights.tocoo()
-        np.subtract.at(scores.numpy(), (own.row, own.col), own.data * self.diagonal[own.col])
+        np.subtract.at(scores, (own.row, own.col), own.data * self.diagonal[own.col])
         return scores
 
-    def dense(self, queries: Queries) -> torch.Tensor:
-        scores = torch.full((len(queries), self.size), -torch.inf)
-        return scores.index_copy_(1, torch.from_numpy(self.known), self._apply(queries.decayed(self.size, self.fade)))
+    def dense(self, queries: Queries) -> np.ndarray:
+        known_scores = self._apply(queries.decayed(self.size, self.fade))
+        if len(self.known) == self.size:
+            return known_scores
+        scores = np.full((len(queries), self.size), -np.inf, np.float32)
+        scores[:, self.known] = known_scores
+        return scores
 
     def strongest(self, k: int) -> sparse.csr_array:
         """The k largest weights in each row."""
@@ -88,45 +88,75 @@ class Neighbours(Scorer):
     def _popular(self) -> Popularity:
         return Popularity(self.counts)
 
-    @cached_property
-    def _floor(self) -> np.ndarray:
-        return (-1 / (1 + self.counts)).astype(np.float32)
-
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
         k = min(k, self.n_items)
         found = top_product(queries.decayed(self.n_items, self.fade), self.weights, k, rules)
-        linked = found.items >= 0
-        fill(found, self._popular, queries, rules, self.n_items)
-        filled = ~linked & (found.items >= 0)
-        found.scores[filled] = self._floor[found.items[filled]]
-        return found
+        return fill_from_chart(found, self._popular, queries, rules)
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         known = (items >= 0) & (items < self.n_items)
         past, at = queries.decayed(self.n_items, self.fade), np.where(known, items, 0)
         sums = affinity(past.indptr.astype(np.int64), past.indices, past.data[:, None], self.weights, None, at)[:, :, 0]
-        return np.where(known, np.where(sums > 0, sums, self._floor[at]), np.float32(-np.inf))
+        return np.where(known, np.where(sums > 0, sums, below_zero(self._popular, at)), np.float32(-np.inf))
 
     def strongest(self, k: int) -> sparse.csr_array:
+        """The largest weights in each row: all that it keeps, whatever `k`."""
         return self.weights
 
 
+def _gram(rows: sparse.csr_array) -> np.ndarray:
+    """`rows.T @ rows`, dense."""
+    n_rows, width = rows.shape
+    if rows.nnz < DENSE_ENOUGH * n_rows * width:
+        return (rows.T @ rows).toarray(order="C")
+    gram = np.zeros((width, width), np.float32)
+    for part in blocks(n_rows, 4 * BLOCK_CELLS // width):
+        dense = rows[part].toarray()
+        gram += dense.T @ dense
+    return gram
+
+
+def _ridge_inverse(rows: sparse.csr_array, l2: float) -> np.ndarray:
+    """The inverse of `rows.T @ rows + l2 I`."""
+    from scipy.linalg import lapack  # slow to import, and not needed to serve
+
+    gram = _gram(rows)
+    gram[np.diag_indices(len(gram))] += l2
+    factor, failed = lapack.spotrf(gram.T, overwrite_a=True)
+    if failed:
+        raise InputError(f"ranker.ease_l2={l2:g} is too small for this log: EASE's matrix can't be inverted.")
+    triangle = lapack.spotri(factor, overwrite_c=True)[0].T
+    inverse = np.ascontiguousarray(triangle + triangle.T)
+    np.fill_diagonal(inverse, triangle.diagonal())
+    return inverse
+
+
+def _default_l2(pairs: sparse.csr_array) -> float:
+    return L2_SCALE * float(np.sqrt(max(pairs.nnz, 1) / max(np.count_nonzero(np.diff(pairs.indptr)), 1)))
+
+
+def ease_weights(pairs: sparse.csr_array, l2: float | None = None) -> np.ndarray:
+    """EASE's items x items weights for users x items `pairs`. The penalty `l2` defaults to suit their density."""
+    if not pairs.shape[1]:
+        return np.zeros((0, 0), np.float32)
+    weights = _ridge_inverse(pairs, l2 or _default_l2(pairs))
+    weights /= -weights.diagonal().copy()
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
 def fit_item_item(events: Interactions, l2: float | None = None) -> Ease | Neighbours:
+    """EASE on the `events` with the penalty `l2`, or cosine neighbours where its matrix would be too large."""
     known = np.flatnonzero(events.popularity)
     if len(known) > DENSE_ITEMS or min(len(known), events.n_users) > DENSE_SIDE:
         flat = np.ones(COSINE_REACH)
         return Neighbours(cooccurrence(events, flat, flat, 0.5, neighbour_count(events.n_items)), events.popularity)
     pairs = events.matrix[:, known]
-    l2 = l2 or 40 * float(np.sqrt(pairs.nnz / events.n_users))
-    by_user = events.n_users < len(known)
-    gram = torch.from_numpy((pairs @ pairs.T if by_user else pairs.T @ pairs).toarray(order="C"))
-    gram.diagonal().add_(l2)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.contiguous().numpy()
-    if not by_user:
-        inverse /= -inverse.diagonal().copy()
-        return Ease(None, inverse, inverse.diagonal().copy(), known, events.n_items)
+    if events.n_users >= len(known):
+        return Ease(None, ease_weights(pairs, l2), np.zeros(len(known), np.float32), known, events.n_items)
     # Woodbury: with M = X' (X X' + l2 I)^-1 X, the inverse is (I - M) / l2.
-    left, right = product(pairs.T.tocsr(), inverse).numpy(), pairs.toarray()
+    by_item = pairs.T.tocsr()
+    left, right = dense_product(by_item, _ridge_inverse(by_item, l2 or _default_l2(pairs))), pairs.toarray()
     own = np.einsum("iu,ui->i", left, right)
     return Ease(left, right / (1 - own), own / (1 - own), known, events.n_items)
 

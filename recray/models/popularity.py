@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from recray.base.codec import record
 from recray.data.interactions import Queries
@@ -25,8 +24,8 @@ class Popularity(DenseScorer):
     def _chart(self) -> np.ndarray:
         return np.argsort(-self.counts, kind="stable")
 
-    def dense(self, queries: Queries) -> torch.Tensor:
-        return torch.from_numpy(self.counts).float().repeat(len(queries), 1)
+    def dense(self, queries: Queries) -> np.ndarray:
+        return np.tile(self.counts.astype(np.float32), (len(queries), 1))
 
     def _at(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         return self.counts[items].astype(np.float32)

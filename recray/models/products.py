@@ -22,9 +22,32 @@ def _parts(matrix: sparse.csr_array) -> Csr:
 
 
 def to_csr(ranked: Ranked, n_columns: int) -> sparse.csr_array:
+    """The `ranked` lists' scores as queries x `n_columns`."""
     filled = ranked.items >= 0
     parts = ranked.scores[filled], ranked.items[filled].astype(np.int32), offsets(filled.sum(1)).astype(np.int32)
     return sparse.csr_array(parts, shape=(len(filled), n_columns))
+
+
+@compiled
+def _dense_product(left: Csr, right: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        sums = out[row]
+        for at in range(left[0][row], left[0][row + 1]):
+            weight, values = left[2][at], right[left[1][at]]
+            for column in range(len(sums)):
+                sums[column] += weight * values[column]
+
+
+def dense_product(left: sparse.csr_array, right: np.ndarray) -> np.ndarray:
+    """`left @ right` in float32. Unlike SciPy's, it uses the processor's widest registers, and threads."""
+    (indptr, columns, weights), right = _parts(left), _plain(right, np.float32)
+    out = np.zeros((left.shape[0], right.shape[1]), np.float32)
+
+    def work(rows: slice) -> None:
+        _dense_product((indptr[rows.start : rows.stop + 1], columns, weights), right, out[rows])
+
+    in_threads(work, len(out), 256)
+    return out
 
 
 @compiled

@@ -1,7 +1,6 @@
 """Recommends at random, to show what chance achieves."""
 
 import numpy as np
-import torch
 
 from recray.base.codec import record
 from recray.base.seeds import mix
@@ -21,10 +20,10 @@ class Random(DenseScorer):
     def n_items(self) -> int:
         return self.size
 
-    def dense(self, queries: Queries) -> torch.Tensor:
+    def dense(self, queries: Queries) -> np.ndarray:
         rows = mix((queries.users + self.seed).astype(np.uint64))[:, None]
         draws = mix(rows + np.arange(self.size, dtype=np.uint64)) / 2.0**64
-        return torch.from_numpy(draws.astype(np.float32))
+        return draws.astype(np.float32)
 
 
 def fit_random(inputs: BaselineInputs) -> Random:

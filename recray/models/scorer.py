@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from recray.base.codec import record
@@ -16,7 +15,16 @@ from recray.base.parallel import blocks
 from recray.data.interactions import Queries, row_ids
 from recray.kernels.heap import top_rows
 
+if TYPE_CHECKING:
+    import torch
+
 BLOCK_CELLS = 2**22  # scores held at a time
+FEWEST_QUERIES = 64  # in a block, so that each item's vector is read once for many
+
+
+def query_blocks(n_queries: int, n_items: int) -> Iterator[slice]:
+    """Blocks of queries whose scores for all the items fit in memory."""
+    return blocks(n_queries, max(BLOCK_CELLS // max(n_items, 1), FEWEST_QUERIES))
 
 
 @record
@@ -82,12 +90,13 @@ class Scorer:
         """Items x width, if the model has a vector for each item."""
         return None
 
-    def on(self, device: torch.device) -> Self:
+    def on(self, device: torch.device) -> Scorer:
         """A scorer that computes on `device`, if this kind can. Only whoever has booked a GPU may name it."""
         return self
 
     @property
     def n_items(self) -> int:
+        """How many items it knows. They are the first so many."""
         raise NotImplementedError
 
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
@@ -102,22 +111,21 @@ class Scorer:
 class DenseScorer(Scorer):
     """A model that scores the whole catalogue for a block of queries."""
 
-    def dense(self, queries: Queries) -> torch.Tensor:
+    def dense(self, queries: Queries) -> np.ndarray:
         """Queries x items. The caller may overwrite it."""
         raise NotImplementedError
 
     def _blocks(self, queries: Queries) -> Iterator[slice]:
-        return blocks(len(queries), max(BLOCK_CELLS // self.n_items, 64))
+        return query_blocks(len(queries), self.n_items)
 
     def top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
         parts, rules = [], rules.within(self.n_items)
         for rows in self._blocks(queries):
             scores = self.dense(queries[rows])
             if (banned := rules[rows].banned) is not None:
-                cells = row_ids(banned).astype(np.int64) * self.n_items + banned.indices
-                scores.view(-1)[torch.from_numpy(cells).to(scores.device)] = -torch.inf
+                scores[row_ids(banned), banned.indices] = -np.inf
             if rules.allowed is not None:
-                scores.masked_fill_(torch.from_numpy(~rules.allowed).to(scores.device), -torch.inf)
+                np.copyto(scores, -np.inf, where=~rules.allowed)
             parts.append(Ranked(*top_rows(scores, k)))
         return Ranked.join(parts)
 
@@ -128,7 +136,7 @@ class DenseScorer(Scorer):
         return np.where(known, np.concatenate(parts), np.float32(-np.inf))
 
     def _at(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(self.dense(queries).cpu().numpy(), items, 1)
+        return np.take_along_axis(self.dense(queries), items, 1)
 
 
 @record
@@ -150,20 +158,23 @@ class VectorScorer(DenseScorer):
     def n_items(self) -> int:
         return len(self.item_vectors)
 
-    def on(self, device: torch.device) -> Self:
-        placed = replace(self)
-        placed.__dict__["_on_device"] = tuple(part.to(device) for part in self._on_device)
-        return placed
+    def on(self, device: torch.device) -> Scorer:
+        if str(device) == "cpu":
+            return self
+        from recray.models.on_device import VectorsOnDevice  # loads torch
+
+        return VectorsOnDevice(self, device)
 
     @cached_property
-    def _on_device(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """The items' vectors, and what is added to their scores. They are on the CPU unless `on` has moved them."""
-        floor = np.where(self.trained, 0, -np.inf).astype(np.float32)
-        return torch.from_numpy(self.item_vectors), torch.from_numpy(floor)
+    def _floor(self) -> np.ndarray | None:
+        """What is added to the items' scores, if some have no events."""
+        return None if self.trained.all() else np.where(self.trained, 0, -np.inf).astype(np.float32)
 
-    def dense(self, queries: Queries) -> torch.Tensor:
-        items, floor = self._on_device
-        return torch.addmm(floor, torch.from_numpy(self.query_vectors(queries)).to(items.device), items.T)
+    def dense(self, queries: Queries) -> np.ndarray:
+        scores = self.query_vectors(queries) @ self.item_vectors.T
+        if self._floor is not None:
+            scores += self._floor
+        return scores
 
     def _at(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores = np.einsum("qd,qcd->qc", self.query_vectors(queries), self.item_vectors[items])

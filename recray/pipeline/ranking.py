@@ -20,7 +20,8 @@ from recray.ranking.assembly import next_event_ranker
 from recray.ranking.examples import Choices, make_examples, next_event_choices, target_flags
 from recray.ranking.rankers import RankerKind
 from recray.ranking.recommender import FeatureSum, Ranking, Recommender
-from recray.ranking.reward import Examples, Recipe, Reward, fit_reward
+from recray.ranking.reward import Examples, Recipe, Reward
+from recray.ranking.reward_training import fit_reward
 from recray.ranking.settings import RankerSettings
 from recray.training.fit import Fit
 
@@ -154,7 +155,7 @@ class RankerSystem:
 
     def build(self, fold: Fold) -> Recommender:
         reward, recommender = self._fit_reward(fold), self._untrained(fold)
-        assert recommender.ranking is not None
+        assert isinstance(recommender.ranking, Ranking)
         if reward is None:  # the log is too thin to give an example
             ranking = replace(recommender.ranking, features=["graph-retrieval"])
         else:

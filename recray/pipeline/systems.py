@@ -13,6 +13,7 @@ from recray.models.baselines import BASELINES
 from recray.models.scorer import Scorer
 from recray.pipeline.fits import ModelPlan, trained_model
 from recray.pipeline.folds import Fold, Splits
+from recray.pipeline.horizon import HorizonSystem
 from recray.pipeline.needs import model_settings
 from recray.pipeline.ranking import RankerSystem
 from recray.pipeline.statistics import Statistics
@@ -131,7 +132,10 @@ def make_systems(
         elif name in RANKERS:
             kind = RANKERS[name]
             members = [plan(member) for member in (config.model.name, *config.ranker.members)] if kind.joined else []
-            systems[name] = RankerSystem(space, splits, statistics, kind, config.ranker, members, config.seed)
+            if kind.joined and splits.training.data.split.by_time:
+                systems[name] = HorizonSystem(space, splits, config.ranker, members, config.seed)
+            else:
+                systems[name] = RankerSystem(space, splits, statistics, kind, config.ranker, members, config.seed)
         elif name in CONTROLS:
             if name in added.control_edges:
                 control = CONTROLS[name]

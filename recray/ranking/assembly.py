@@ -3,6 +3,7 @@
 from recray.data.interactions import Interactions
 from recray.models.popularity import Popularity
 from recray.models.scorer import Scorer
+from recray.ranking.horizon.ranker import HorizonRanking
 from recray.ranking.recommender import FeatureSum, Ranking, Recommender
 from recray.ranking.retrievers import Retriever, next_event_retrievers
 from recray.ranking.signals import Signals
@@ -31,6 +32,12 @@ def next_event_ranker(ranking: Ranking, members: dict[str, Scorer], repeats: boo
     popularity = ranking.signals.popularity
     retrievers = next_event_retrievers(ranking.signals, members, repeats)
     return Recommender(retrievers, popularity > 0, Popularity(popularity), repeats, ranking)
+
+
+def horizon_ranker(ranking: HorizonRanking, members: dict[str, Scorer], repeats: bool) -> Recommender:
+    """A recommender for the next horizon. The arguments are as for `next_event_ranker`."""
+    retrievers = [Retriever(name, model, trained=True) for name, model in members.items()]
+    return Recommender(retrievers, ranking.signals.popularity > 0, ranking.signals.trending, repeats, ranking)
 
 
 def graph_retrieval(signals: Signals, repeats: bool) -> Recommender:

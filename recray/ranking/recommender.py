@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from recray.models.nearest import unit
 from recray.models.scorer import Ranked, Rules, Scorer
 from recray.ranking.features import column_names, feature_values
 from recray.ranking.features.pairs import Pairs
+from recray.ranking.horizon.ranker import HorizonRanking
 from recray.ranking.retrievers import Retriever, shortlist
 from recray.ranking.signals import Signals
 
@@ -23,16 +24,15 @@ BLOCK = 128  # queries whose features are held at a time, by each thread
 BLOCK_PAIRS = 200 * BLOCK
 
 
-class Ranker:
+class Ranker(Protocol):
     """Turns the features of candidates into their scores."""
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """From ... x columns to ..., higher for better."""
-        raise NotImplementedError
 
 
 @record
-class FeatureSum(Ranker):
+class FeatureSum:
     """Ranks with no learning."""
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ class Recommender(Scorer):
         trained_items: Flags the items that had events. There is a flag for every item that may be recommended.
         cold_start: For users with no history, and to fill what `fallback` leaves empty.
         repeats: Whether a user's own items may be recommended, unless the caller says otherwise.
-        ranking: Orders the retrievers' shortlist.
+        ranking: Orders the retrievers' shortlist. A `HorizonRanking` adds candidates of its own to theirs.
         fallback: Fills the lists that the retrievers leave short.
         reranker: Is carried out by the caller, who has the LLM.
     """
@@ -93,12 +93,12 @@ class Recommender(Scorer):
     trained_items: np.ndarray
     cold_start: Scorer
     repeats: bool
-    ranking: Ranking | None = None
+    ranking: Ranking | HorizonRanking | None = None
     fallback: Scorer | None = None
     reranker: RerankPlan | None = None
 
     def __repr__(self) -> str:
-        ranker = type(self.ranking.ranker).__name__ if self.ranking else None
+        ranker = type(getattr(self.ranking, "ranker", self.ranking)).__name__ if self.ranking else None
         retrievers = [retriever.name for retriever in self.retrievers]
         return f"Recommender({retrievers=}, {ranker=}, reranks={self.reranker is not None})"
 
@@ -107,13 +107,14 @@ class Recommender(Scorer):
         return len(self.trained_items)
 
     @cached_property
-    def _members(self) -> dict[str, Scorer]:
+    def members(self) -> dict[str, Scorer]:
+        """The trained models among the retrievers, by name."""
         return {retriever.name: retriever.model for retriever in self.retrievers if retriever.trained}
 
     @cached_property
     def _vectors(self) -> dict[str, np.ndarray]:
-        assert self.ranking is not None
-        learnt = {name: model.vectors for name, model in self._members.items()}
+        assert isinstance(self.ranking, Ranking)
+        learnt = {name: model.vectors for name, model in self.members.items()}
         units = {name: unit(vectors) for name, vectors in learnt.items() if vectors is not None}
         return self.ranking.signals.vectors | units
 
@@ -126,7 +127,7 @@ class Recommender(Scorer):
             size: Lengthens the shortlist, if it is shorter.
             extra: Queries x further candidates, which follow the shortlist.
         """
-        assert self.ranking is not None
+        assert isinstance(self.ranking, Ranking)
         signals = self.ranking.signals
         items = shortlist(self.retrievers, queries, max(size, signals.shortlist), rules, signals.n_items)
         if extra is not None:
@@ -139,22 +140,22 @@ class Recommender(Scorer):
             real=real,
             shortlist=signals.shortlist,
             signals=signals,
-            members=self._members,
+            members=self.members,
             vectors=self._vectors,
         )
 
     def features(self, pairs: Pairs) -> np.ndarray:
         """Queries x candidates x columns: what the ranker reads."""
-        assert self.ranking is not None
+        assert isinstance(self.ranking, Ranking)
         return feature_values(pairs, self.ranking.features)
 
     def column_names(self, queries: Queries) -> list[str]:
         """The names of those columns. Any histories will do."""
-        assert self.ranking is not None
+        assert isinstance(self.ranking, Ranking)
         return column_names(self.pairs(queries[:1], Rules()), self.ranking.features)
 
     def _scored(self, pairs: Pairs) -> Ranked:
-        assert self.ranking is not None
+        assert isinstance(self.ranking, Ranking)
         scores = self.ranking.ranker(self.features(pairs))
         if self.ranking.item_bonus is not None:
             scores = scores + self.ranking.item_bonus[pairs.items]
@@ -163,6 +164,8 @@ class Recommender(Scorer):
     def _own_top(self, queries: Queries, k: int, rules: Rules) -> Ranked:
         if self.ranking is None:
             return self.retrievers[0].model.top(queries, k, rules)
+        if isinstance(self.ranking, HorizonRanking):
+            return self.ranking.top(list(self.members.values()), queries, k, rules)
 
         def best(rows: slice) -> Ranked:
             scored = self._scored(self.pairs(queries[rows], rules[rows], k))
@@ -190,6 +193,8 @@ class Recommender(Scorer):
         """The scores of queries x given items; minus infinity for an item that can't be scored."""
         if self.ranking is None:
             return self.retrievers[0].model.score(queries, items)
+        if isinstance(self.ranking, HorizonRanking):
+            return self.ranking.score(list(self.members.values()), queries, items)
 
         def scores(rows: slice) -> np.ndarray:
             rules = Rules.unseen(queries[rows], self.repeats)

@@ -1,5 +1,7 @@
 """Settings of the reward ranker."""
 
+from typing import Literal
+
 from pydantic import Field, field_validator
 
 from recray.base.settings import Settings
@@ -21,6 +23,7 @@ class RankerSettings(SignalSettings):
     name: str = "irl"
     members: list[str] = Field(default_factory=list)
     features: list[str] = Field(default_factory=list)
+    learner: Literal["auto", "trees", "reward"] = "auto"
     targets: int = Field(30, ge=1)
     max_examples: int = Field(16000, ge=1)
     tail_bonus: float = 0.0

@@ -11,9 +11,9 @@ from recray.base.codec import record
 from recray.base.seeds import sample
 from recray.data.interactions import Interactions, offsets
 from recray.data.window import Window
-from recray.models.item_item import Ease, Neighbours, neighbour_count, product
+from recray.models.item_item import Ease, Neighbours, neighbour_count
 from recray.models.nearest import unit
-from recray.models.products import cooccurrence
+from recray.models.products import cooccurrence, dense_product
 from recray.ranking.knowledge import Knowledge, build_knowledge, similar_rows
 from recray.ranking.scaling import standardised
 from recray.ranking.settings import SignalSettings
@@ -129,13 +129,19 @@ def _factors(matrix: sparse.csr_array, width: int, seed: int) -> np.ndarray:
     """The leading directions of a symmetric matrix, by subspace iteration. They smooth over pairs never seen."""
     basis = np.random.default_rng(seed).standard_normal((matrix.shape[0], width), np.float32)
     for _ in range(4):
-        basis = np.ascontiguousarray(np.linalg.qr(product(matrix, basis).numpy())[0])
-    return unit(product(matrix, basis).numpy())
+        basis = np.ascontiguousarray(np.linalg.qr(dense_product(matrix, basis))[0])
+    return unit(dense_product(matrix, basis))
 
 
-def fit_signals(window: Window, item_item: Ease | Neighbours, settings: SignalSettings, seed: int) -> Signals:
-    """Fits them on a `window`, given its `item_item` model. The `seed` draws the pool and the factors."""
-    events, knowledge = window.events, build_knowledge(window, settings.min_tag_count)
+def fit_signals(
+    window: Window,
+    item_item: Ease | Neighbours,
+    settings: SignalSettings,
+    seed: int,
+    knowledge: Knowledge | None = None,
+) -> Signals:
+    """Fits them on a `window`, given its `item_item` model and perhaps its `knowledge`. The `seed` draws the pool."""
+    events, knowledge = window.events, knowledge or build_knowledge(window, settings.min_tag_count)
     k = neighbour_count(events.n_items)
     near, far = 1 / np.arange(1, 11), 1 / np.sqrt(np.arange(1, 51))
     neighbours = {

@@ -30,7 +30,8 @@ from recray.ranking.features import FEATURES
 from recray.ranking.fusion import fuse
 from recray.ranking.knowledge import build_knowledge
 from recray.ranking.recommender import FeatureSum, Ranking
-from recray.ranking.reward import Examples, Recipe, fit_reward
+from recray.ranking.reward import Examples, Recipe
+from recray.ranking.reward_training import fit_reward
 from recray.ranking.settings import SignalSettings
 from recray.ranking.signals import fit_signals
 from tests.support import dataset, planted
@@ -58,7 +59,7 @@ def test_top_product(seed, k):
 def test_top_rows(seed, k, columns):
     values = np.random.default_rng(seed).integers(-9, 9, (3, columns)).astype("f4")
     values[values < -5] = -np.inf
-    items, scores = top_rows(torch.from_numpy(values), k)
+    items, scores = top_rows(values, k)
     np.testing.assert_array_equal(scores, -np.sort(-values)[:, :k])
     np.testing.assert_array_equal(np.where(items >= 0, np.take_along_axis(values, items, 1), -np.inf), scores)
     assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in items)
