@@ -55,7 +55,16 @@ CONTROLS = {
     "votegcl-retriever-edges": Control("votegcl", ControlEdges.RETRIEVER, "the retriever's first choices"),
     "votegcl-random-edges": Control("votegcl", ControlEdges.RANDOM, "random edges"),
 }
-DEFAULT_BASELINES = ("popularity", "ease", "ease-recent", "lightgcn", "votegcl-no-edges", "votegcl-retriever-edges")
+DEFAULT_BASELINES = (
+    "popularity",
+    "trending",
+    "buy-again",
+    "ease",
+    "ease-recent",
+    "lightgcn",
+    "votegcl-no-edges",
+    "votegcl-retriever-edges",
+)
 
 
 class Config(Settings):

@@ -52,5 +52,4 @@ class Statistics:
 
     def fit_cold_start(self, fold: Fold) -> Scorer:
         """What users with no history get."""
-        by_time = fold.data.split.by_time and "trending" in BASELINES
-        return self.fit_baseline("trending" if by_time else "popularity", fold)
+        return self.fit_baseline("trending" if fold.data.split.by_time else "popularity", fold)

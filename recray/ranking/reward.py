@@ -82,3 +82,8 @@ class Reward:
         rows = features.reshape(-1, features.shape[-1])
         scores = [self._scores(rows[part]) for part in blocks(len(rows), ROWS_AT_A_TIME)]
         return np.concatenate(scores).reshape(features.shape[:-1])
+
+    def importances(self) -> np.ndarray:
+        """For each column, the root of the summed squares of its paths' weights to the score."""
+        paths = self.layers[0] if len(self.layers) == 2 else self.layers[0] * self.layers[2].ravel()
+        return np.linalg.norm(paths, axis=1) * (self.scale > 0)

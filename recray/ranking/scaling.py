@@ -1,5 +1,8 @@
 """Standard scores."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -23,3 +26,12 @@ def standard_scores(scores: np.ndarray) -> np.ndarray:
     values = standardised(np.where(finite, scores, 0).astype(float)[:, :, None], finite)[:, :, 0]
     lowest = np.where(finite, values, 0).min(1, keepdims=True, initial=0)
     return np.where(finite, values, lowest - 0.1)
+
+
+def shares_by_name(names: Sequence[str], amounts: np.ndarray) -> dict[str, float]:
+    """Each of the `amounts` over their sum, under its entry of `names`, largest first. Zeros are left out."""
+    totals: Counter[str] = Counter()
+    for name, amount in zip(names, amounts, strict=True):
+        if amount > 0:
+            totals[name] += amount / amounts.sum()
+    return {name: float(share) for name, share in totals.most_common()}

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from recray.data.interactions import Queries
+from recray.kernels.products import count_until
 from recray.models.nearest import unit
-from recray.models.products import count_until
 from recray.models.scorer import Scorer
 from recray.ranking.context import Context
 from recray.ranking.scaling import standardised

@@ -25,6 +25,7 @@ NEIGHBOUR_PLACES = 20
 TEXT_PLACES = 25
 MEMBER_PLACES = 20
 NEWEST_PLACES = 10
+UNSOLD_PLACES = 5
 
 
 def packed(items: np.ndarray) -> np.ndarray:
@@ -85,7 +86,9 @@ def _sources(history: History, rules: Rules, shortlist: int) -> Iterator[np.ndar
     yield signals.newest.top(queries, scaled(NEWEST_PLACES), rules).items
     for name, neighbours in signals.neighbours.items():
         yield top_product(latest if name == "next" else recent, neighbours, scaled(NEIGHBOUR_PLACES), rules).items
-    yield top_product(latest @ signals.text, signals.word_leaders, scaled(TEXT_PLACES), rules).items
+    words = latest @ signals.text
+    yield top_product(words, signals.word_leaders, scaled(TEXT_PLACES), rules).items
+    yield top_product(words, signals.unsold_leaders, scaled(UNSOLD_PLACES), rules).items
     groups = history.view(View.HABITUAL) @ signals.memberships
     yield top_product(groups, signals.group_leaders, scaled(GROUP_PLACES), rules).items
     for member in history.members:

@@ -46,7 +46,7 @@ NEW_RULE = PlainRule(
         "around neighbours, recent history": 0.05,
         "text similarity, recent history": 0.05,
     },
-    bias=-1.5,
+    bias=-2.5,
 )
 
 

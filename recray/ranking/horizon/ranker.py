@@ -19,6 +19,7 @@ from recray.ranking.horizon.features import Offers, feature_table, named_feature
 from recray.ranking.horizon.history import BLOCK, History
 from recray.ranking.horizon.learners import LEARNERS, NEW_RULE, OWN_RULE, Head, PlainRule, fit_head, listwise_loss
 from recray.ranking.horizon.signals import HorizonSignals
+from recray.ranking.scaling import shares_by_name
 from recray.ranking.settings import RankerSettings
 
 
@@ -28,15 +29,6 @@ class Heads:
 
     own: Head
     new: Head
-
-    def importances(self) -> dict[str, dict[str, float]]:
-        """For each of the two that has learnt anything, its features' shares of the effect on lists, largest first."""
-        found = {}
-        for shortlist, head in (("repeat", self.own), ("new", self.new)):
-            if total := head.importances.sum():
-                order = np.argsort(-head.importances, kind="stable")
-                found[shortlist] = {head.names[place]: float(head.importances[place] / total) for place in order}
-        return found
 
 
 def choose_heads(
@@ -90,6 +82,11 @@ class HorizonRanking:
     @cached_property
     def _bonus(self) -> np.ndarray:
         return long_tail(self.signals.popularity) * np.float32(self.tail_bonus)
+
+    def importances(self) -> dict[str, dict[str, float]]:
+        """As for `Recommender.importances`."""
+        heads = {"repeat": self.heads.own, "new": self.heads.new}
+        return {task: shares_by_name(head.names, head.importances) for task, head in heads.items()}
 
     def _scores(self, history: History, items: np.ndarray, own: bool) -> np.ndarray:
         """Queries x `items`, between 0 and 1; minus infinity where the item is -1."""

@@ -44,11 +44,12 @@ class HorizonSignals:
         neighbours: Items x items matrices, by name.
         text: Items x words, TF-IDF rows of unit length.
         word_leaders: Words x items: the few items that each word puts forward.
+        unsold_leaders: The same, among the items that have no events.
         groupings: The ways to group the items, by name.
         group_leaders: The groups of all groupings x items: each group's most taken items, with their shares.
         segments: The ways to group the users, by name.
         user_numbers: The users' numeric attributes, by name.
-        newest: A chart of the items that have just had their first event, or none yet.
+        newest: A chart of the items that have had the most users for their short life.
         mean_rating: Of the window's events; zero if none has a rating.
         rating_spread: Their standard deviation, or one.
         n_types: How many kinds of event there are.
@@ -65,6 +66,7 @@ class HorizonSignals:
     neighbours: dict[str, sparse.csr_array]
     text: sparse.csr_array
     word_leaders: sparse.csr_array
+    unsold_leaders: sparse.csr_array
     groupings: dict[str, Grouping]
     group_leaders: sparse.csr_array
     segments: dict[str, Segments]
@@ -193,6 +195,7 @@ def fit_horizon_signals(
         neighbours=neighbours,
         text=knowledge.text,
         word_leaders=_leaders(knowledge.text, (recent + 1) ** 0.25),
+        unsold_leaders=_leaders(knowledge.text, (users_ever == 0).astype(np.float32)),
         groupings=groupings,
         group_leaders=_side_by_side(group_leaders, events.n_items).T.tocsr(),
         segments=fit_segments(window.user_attributes, takings, head),
