@@ -132,7 +132,8 @@ def _ridge_inverse(rows: sparse.csr_array, l2: float) -> np.ndarray:
 
 
 def _default_l2(pairs: sparse.csr_array) -> float:
-    return L2_SCALE * float(np.sqrt(max(pairs.nnz, 1) / max(np.count_nonzero(np.diff(pairs.indptr)), 1)))
+    n_users = int(np.count_nonzero(np.diff(pairs.indptr)))
+    return L2_SCALE * float(np.sqrt(max(pairs.nnz, 1) / max(n_users, 1)))
 
 
 def ease_weights(pairs: sparse.csr_array, l2: float | None = None) -> np.ndarray:
