@@ -203,7 +203,7 @@ def load_dataset(inputs: Inputs, seed: int) -> Dataset:
     log, catalogue = tables.log, tables.catalogue
     found = _split_log(tables, inputs.settings)
     guests = tables.guests if found.split.by_time else None
-    listed = getattr(tables, "listed", catalogue.index).to_numpy(object)
+    listed = tables.listed.to_numpy(object)
     users, items, sizes = _vocabularies(tables, found, guests, listed)
     n_users, n_items = sizes[-1]
 

@@ -3,30 +3,19 @@
 import pytest
 
 import recray
-from tests.pipeline.support import served
 from tests.support import QUICK
 
 
-def test_the_second_papers_table_and_the_llm_rivals(sample, server, tmp_path, encoder_model, ray_cluster):
-    systems = ["random", "logreg", "irl-linear", "irl-mlp-graph", "rlmrec", "kar", "llmrec", "graphda"]
-    job = {
-        "data.interactions": sample,
-        "out": tmp_path,
-        "evaluation.protocol": "sampled",
-        "baselines": systems,
-        "refit": False,
-    }
-    job |= {"ranker": {"name": "irl", "members": ["sasrec"]}, "profiles.limit": 20}
-    experiment = {
-        "seeds": [0],
-        "variants": {"<b>|no contrast": {"model.cl_weight": 0, "ranker.name": "none"}},
-        "published": {"logreg": 0.223},
-    }
-    table = recray.compare(QUICK, served(server), job, experiment=experiment).set_index("system")
-    assert table["ndcg@10"].idxmax() == "irl"
-    assert set(systems) < set(table.index)
+def test_a_table_over_seeds_and_variants(sample, tmp_path, ray_cluster):
+    variants = {"<b>|no contrast": {"model.cl_weight": 0}}
+    experiment = {"seeds": [0, 1], "variants": variants, "published": {"ease": 0.223}}
+    job = {"data.interactions": sample, "out": tmp_path, "baselines": ["ease"], "refit": False, "llm.engine": "none"}
+    table = recray.compare(QUICK, job, experiment=experiment).set_index("system")
+    assert list(table.index) == ["ease", "votegcl", "<b>|no contrast"]
     assert (table["low"] < table["ndcg@10"]).all()
-    assert table.loc["logreg", "published"] == 0.223
+    assert (table["sd over seeds"] > 0).tolist() == [False, True, True]
+    assert table["p"].isna().tolist() == [False, True, False]
+    assert table.loc["ease", "published"] == 0.223
     assert "| \\<b>\\|no contrast |" in (tmp_path / "table.md").read_text()
 
 
