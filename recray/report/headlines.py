@@ -92,4 +92,5 @@ def calendar(metrics: Metrics) -> Calendar | None:
 def best_first(metrics: Metrics) -> list[str]:
     """The systems in a run's `metrics`, by validation NDCG@10. Of equals the later comes first, as it is selected."""
     results = metrics["results"]
-    return sorted(reversed(results), key=lambda name: results[name]["valid"]["ndcg@10"], reverse=True)
+    worst_first = sorted(results, key=lambda name: results[name]["valid"]["ndcg@10"])
+    return worst_first[::-1]
