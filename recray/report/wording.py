@@ -11,8 +11,8 @@ from recray.report.numbers import counted, duration, share
 
 CHANCE_RULE = "random"
 CHANCE_EXPLAINED = {
-    "beyond chance": "too wide to come from which users happened to be tested",
-    "within chance": "too narrow to trust with this many users",
+    "beyond chance": "too wide a gap to come from which users happened to be tested",
+    "within chance": "too narrow a gap to trust with this many users",
 }
 RULES = {
     "without_user_or_item": "Rows with no user or item, dropped",
