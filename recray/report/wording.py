@@ -10,6 +10,7 @@ from recray.report.headlines import Calendar, Headline, Metrics, Rival, calendar
 from recray.report.numbers import counted, duration, share
 
 CHANCE_RULE = "random"
+LARGE_MOVE = 0.25  # of the hit rate on test: from validation to test
 CHANCE_EXPLAINED = {
     "beyond chance": "too wide a gap to come from which users happened to be tested",
     "within chance": "too narrow a gap to trust with this many users",
@@ -196,30 +197,32 @@ class _Narrator:
         return [f"So the test does not show that {self.selected} is worth more than {rival.name}."]
 
     def outlook(self, validation: Headline, test: Headline) -> list[str]:
-        """How far the `test` figure can be taken as a forecast, given how it moved since the `validation`."""
-        sentences = []
+        """How far the `test` figure can be taken as a forecast, given how it has moved since the `validation`."""
+        warnings = []
         if negatives := self.metrics["sampled_negatives"]:
-            sentences.append(
+            warnings.append(
                 f"Each top 10 was picked from just {negatives + 1:,} items, one of them right, "
                 "so these figures are no forecast: lists from the whole catalogue will do far worse."
             )
         if not self.calendar:
-            sentences.append(
+            warnings.append(
                 "This is no forecast of the next days: that takes a split by time (data.split=time), "
                 "which usually gives lower figures."
             )
-        if sentences or not self.calendar:
-            return sentences
-        before = f"the same figure was {share(validation.hit_rate)}"
+        if warnings or not self.calendar:
+            return warnings
+
+        before = f"for {self.calendar.validation} the same figure was {share(validation.hit_rate)}"
         if validation.rival:
             before += f", against {share(validation.rival.hit_rate)} for {validation.rival.name}"
         if not self.calendar.test:
-            return [f"Results move from one period to the next: for {self.calendar.validation} {before}."]
+            return [f"Results move from one period to the next: {before}."]
         length = spell_duration(round(self.calendar.test_seconds * 1e9)).removeprefix("1 ")
-        return [
-            f"For the next {length}, {share(test.hit_rate)} is an estimate and no promise, since results move "
-            f"from one period to the next: for {self.calendar.validation} {before}."
-        ]
+        if abs(validation.hit_rate - test.hit_rate) > LARGE_MOVE * test.hit_rate:
+            outlook = f"don't count on {share(test.hit_rate)}, since results here move a lot"
+        else:
+            outlook = f"{share(test.hit_rate)} is an estimate and no promise, since results move"
+        return [f"For the next {length}, {outlook} from one period to the next: {before}."]
 
 
 def paragraphs(metrics: Metrics) -> list[str]:

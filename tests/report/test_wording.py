@@ -71,7 +71,7 @@ CLEAR_WIN = {"irl": (0.4, 0.15), "trending": (0.3, 0.1)}
 
 
 def test_a_clear_win_by_time():
-    metrics = made_up(CLEAR_WIN, valid={"irl": (0.5, 0.2), "trending": (0.45, 0.18)})
+    metrics = made_up(CLEAR_WIN, valid={"irl": (0.45, 0.2), "trending": (0.4, 0.18)})
     *own, about_the_llm = paragraphs(metrics)
     assert own == [
         "Ship irl: a ranker.",
@@ -81,10 +81,16 @@ def test_a_clear_win_by_time():
         "On NDCG@10, a score from 0 to 1 that also rewards more hits and higher places, irl has 0.1500 against "
         "0.1000 for trending: ahead, beyond chance.",
         "For the next 14 days, 40.0% is an estimate and no promise, since results move from one period to the next: "
-        "for 5 Aug to 18 Aug 2013 the same figure was 50.0%, against 45.0% for trending.",
+        "for 5 Aug to 18 Aug 2013 the same figure was 45.0%, against 40.0% for trending.",
     ]
     assert "LLM" in about_the_llm
     assert verdict(metrics).splitlines() == paragraphs(metrics)
+
+
+def test_a_figure_that_swings_is_not_offered_as_an_estimate():
+    text = verdict(made_up(CLEAR_WIN, valid={"irl": (0.2, 0.08), "trending": (0.15, 0.05)}))
+    assert "For the next 14 days, don't count on 40.0%, since results here move a lot" in text
+    assert "the same figure was 20.0%" in text
 
 
 def test_a_gap_within_chance_is_no_win():
