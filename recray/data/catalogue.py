@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from recray.data.typed import LIST_MARK
 from recray.data.window import CATEGORY_SEPARATOR
 
 MAX_TEXT = 2000  # characters kept of a title or a list of categories
-_ATTRIBUTE = "attribute "  # before a label, so that it can't be taken for a role
+_ATTRIBUTE, _FLAG = "attribute ", "flag "  # before a label, so that it can't be taken for a role
 _NOT_THE_TITLE = (
     r"(?!.*\b(brand|categ|author|artist|vendor|suppl|manufa|publish|depart|group|type|colou?r|file|seller))"
 )
@@ -74,7 +74,7 @@ class _Request:
     wanted: Sequence[str] | None  # the attributes
     day_first: bool | None
     flags: Sequence[str] = ()
-    kinds: Mapping[str, str] | None = field(default=None)  # of the attributes, in a later file
+    kinds: Mapping[str, str] | None = None  # of the attributes, in a later file
 
 
 def _id_column(table: Table, id_names: Sequence[str], known: pd.Index) -> int | None:
@@ -150,7 +150,7 @@ def _read_part(table: Table, request: _Request, known: pd.Index) -> tuple[pd.Dat
     roles = _roles(table, request, known)
     if len(request.flags) >= table.width:
         raise InputError(f"data.category_flags names more columns than {table.sheet.name} has.")
-    flags = {f"flag {name}": at for at, name in enumerate(request.flags, table.width - len(request.flags))}
+    flags = {_FLAG + name: at for at, name in enumerate(request.flags, table.width - len(request.flags))}
     wanted = request.wanted
     if request.kinds is not None:
         wanted = list(those_present(table, {label: label for label in request.kinds}))
@@ -166,41 +166,48 @@ def _read_part(table: Table, request: _Request, known: pd.Index) -> tuple[pd.Dat
     return frame[(frame["id"] != "") & ~np.asarray(header_again)], roles
 
 
+def _attribute_kinds(cells: Mapping[str, pd.Series], request: _Request) -> dict[str, str]:
+    if request.kinds is not None:
+        return dict(request.kinds)
+    wanted = request.wanted is not None
+    found = {label: facts.kind_of_attribute(label, column, wanted=wanted) for label, column in cells.items()}
+    return {label: kind for label, kind in found.items() if kind}
+
+
+def _role_shown(label: str, role: str, kinds: Mapping[str, str]) -> str:
+    if role.startswith(_ATTRIBUTE):
+        return f"attribute ({kinds[label]})" if label in kinds else "unused"
+    return "categories" if role.startswith(_FLAG) else role
+
+
 def _read(source: Any, request: _Request, known: pd.Index) -> ById:
-    parts, encodings = [], []
+    parts, encoding, decimal_commas = [], None, False
     shown: dict[str, str] = {}
     columns: dict[str, str] = {}
     for sheet in sheets(source, request.key):
         table = locate(sheet, [name for name in request.given.values() if name])
         part, roles = _read_part(table, request, known)
         parts.append(part)
-        encodings.append(sheet.encoding)
+        encoding, decimal_commas = encoding or sheet.encoding, decimal_commas or table.decimal_commas
         shown |= described(table, roles)
         columns |= {role: table.label(at) for role, at in roles.items() if role in request.given}
     rows = pd.concat(parts).astype(object).fillna("")
-    rows["id"] = ids.respelt(rows["id"].to_numpy(object), known)
-    text = rows.drop_duplicates("id").set_index("id")
-    text.index = text.index.astype(object)
+    rows.index = pd.Index(ids.respelt(rows["id"].to_numpy(object), known), dtype=object, name="id")
+    text = rows[~rows.index.duplicated()]
     frame = text.reindex(columns=list(request.clues), fill_value="").astype(object)
     if "title" in frame:
         frame["title"] = pd.Series([title[:MAX_TEXT] for title in frame["title"]], frame.index, dtype=object)
 
     cells = {role.removeprefix(_ATTRIBUTE): text[role] for role in text if role.startswith(_ATTRIBUTE)}
-    kinds = request.kinds
-    if kinds is None:
-        wanted = request.wanted is not None
-        found = {label: facts.kind_of_attribute(label, column, wanted=wanted) for label, column in cells.items()}
-        kinds = {label: kind for label, kind in found.items() if kind}
+    kinds = _attribute_kinds(cells, request)
     by_plain_name = {plain_name(label): column for label, column in cells.items()}
+    blank = pd.Series("", text.index, dtype=object)
     for label, kind in kinds.items():
-        column = cells.get(label, by_plain_name.get(plain_name(label), pd.Series("", text.index, dtype=object)))
-        frame[f"{label} column" if label in request.clues else label] = facts.typed(column, kind, request.day_first)
-    for label, role in shown.items():
-        if role.startswith(_ATTRIBUTE):
-            shown[label] = f"attribute ({kinds[label]})" if label in kinds else "unused"
-        elif role.startswith("flag "):
-            shown[label] = "categories"
-    return ById(frame, columns, dict(kinds), shown, encodings[0], repeated=len(rows) - len(text))
+        column = cells.get(label, by_plain_name.get(plain_name(label), blank))
+        name = f"{label} column" if label in request.clues else label
+        frame[name] = facts.typed(column, kind, day_first=request.day_first, decimal_commas=decimal_commas)
+    shown = {label: _role_shown(label, role, kinds) for label, role in shown.items()}
+    return ById(frame, columns, kinds, shown, encoding, repeated=len(rows) - len(text))
 
 
 def read_catalogue(

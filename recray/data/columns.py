@@ -64,11 +64,18 @@ def _holds_moments(table: Table, at: int) -> bool:
     return _holds_times(table, at) and bool(dated or table.mostly(at, values.is_time))
 
 
+def _may_be_times(table: Table, at: int) -> bool:
+    return table.mostly(at, re.compile(r"\d").search) and _is_of_the_event(table, at)
+
+
 TIME_CLUES = (
     Clue(names.TIME, fits=_holds_times),
     Clue(words=r"(time|date|datum|stamp|when|\bts\b)(?!.*\bid$)|\b(at|on)$", fits=_holds_moments),
     Clue(words="", fits=lambda table, at: table.mostly(at, is_date) and _is_of_the_event(table, at)),
-    Clue(names.TIME, fits=lambda table, at: not table.mostly(at, is_clock)),  # a counter, or times to be refused
+    # What is left is a counter, or is refused once it is read. Neither may pass for a log with no times.
+    Clue(names.TIME, fits=lambda table, at: not table.mostly(at, is_clock)),
+    Clue(words=r"\b(date|datum|datetime|timestamp)\b", fits=_may_be_times, first=True),
+    Clue(names.TIME),
 )
 
 

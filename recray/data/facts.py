@@ -46,7 +46,12 @@ def candidates(table: Table, taken: Collection[int], wanted: Sequence[str] | Non
         words = words_of(table.header[at]) if table.header else "unnamed"
         prose = sum(map(len, table.cells(at))) > _LONGEST_LABEL * len(table.cells(at))
         lists = table.mostly(at, lambda cell: cell.endswith(LIST_MARK))
-        if at not in taken and not prose and not lists and not re.search(f"{_ROW_NUMBER}|{_PERSONAL}|{_OUTCOME}", words):
+        if (
+            at not in taken
+            and not prose
+            and not lists
+            and not re.search(f"{_ROW_NUMBER}|{_PERSONAL}|{_OUTCOME}", words)
+        ):
             found.setdefault(table.label(at), at)
     return dict(list(found.items())[:MAX_ATTRIBUTES])
 
@@ -72,9 +77,13 @@ def kind_of_attribute(label: str, cells: pd.Series, *, wanted: bool) -> str | No
     return TEXT if wanted or few or distinct <= len(filled) / 2 else None
 
 
-def typed(cells: pd.Series, kind: str, day_first: bool | None) -> pd.Series:
-    """`cells` as floats if their `kind` is a number, as days since 1970 if a date (read by `day_first`), or as text."""
-    column = Column(pa.array(cells.to_numpy(object), pa.large_string()), "", str(cells.name))
+def typed(cells: pd.Series, kind: str, *, day_first: bool | None, decimal_commas: bool) -> pd.Series:
+    """An attribute's `cells`: as floats if their `kind` is a number, as days since 1970 if a date, or else as text.
+
+    `day_first` is the log's order of day and month, and `decimal_commas` is what the table's other cells show.
+    """
+    text = pa.array(cells.to_numpy(object), pa.large_string())
+    column = Column(text, "", str(cells.name), decimal_commas=decimal_commas)
     if kind == NUMBER:
         return pd.Series(values.numbers(column, strict=False, dtype=np.float64), cells.index)
     if kind == TEXT:

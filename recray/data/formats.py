@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,22 +19,31 @@ from recray.data.typed import frame_sheet, parquet_sheet, workbook_sheets
 
 _PARQUET = b"PAR1"
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["'}]|\s*\[\s*["\[\d\]]""")
-_BINARY = re.compile("[\x01-\x08]|\0[^\0]\0")  # the second is UTF-16 with no byte-order mark
+_JUDGED_CHARACTERS = 1000
+_STRAY_CONTROL_CODES = 10
 
 
-def _decoded(name: str, content: bytes) -> tuple[str, str]:
-    from ftfy import guess_bytes
+def _is_binary(text: str) -> bool:
+    """UTF-16 with no byte-order mark counts too: half of it is NULs."""
+    start = text[:_JUDGED_CHARACTERS]
+    return (
+        start.count("\0") * 4 > len(start) or len(set(re.findall("[\0-\x08\x0e-\x1f]", start))) > _STRAY_CONTROL_CODES
+    )
 
-    unknown = InputError(f"{name} is not a table in a known format or encoding. Save it as UTF-8 text or Parquet.")
-    try:
-        text, encoding = guess_bytes(content)
-    except UnicodeError:
-        raise unknown from None
-    if _BINARY.search(text, 0, 200):
-        raise unknown
-    # Fixed-width exports pad their cells with NULs.
-    return text.removeprefix("\ufeff").replace("\0", ""), encoding.removeprefix("sloppy-").removesuffix("-variants")
+
+def _decoded(name: str, content: bytes) -> tuple[str, str | None]:
+    """The text and its encoding: as a byte-order mark says, or else the first of `_ENCODINGS` that is valid."""
+    from bs4 import UnicodeDammit  # as sure as ftfy's guess_bytes, which takes as long as all the parsing
+
+    if content in (b"", codecs.BOM_UTF8):
+        return "", None
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if _is_binary(text):
+        raise InputError(f"{name} is not a table in a known format or encoding. Save it as UTF-8 text or Parquet.")
+    return text.replace("\0", ""), decoded.original_encoding  # fixed-width exports pad their cells with NULs
 
 
 def _open(part: Part, *, single: bool) -> list[Sheet]:

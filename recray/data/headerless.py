@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 from pyarrow import compute as pc
@@ -20,17 +21,18 @@ _RATING_AT, _TIME_AT = 2, 3
 _TOP_RATING = 10
 _COUNTED_FROM = 200  # rows, for the numbers of users and items to be evidence
 _FEW_ITEMS = 10
+_NEARLY_ALL = 0.9
 _SHOWN_COLUMNS = 12
 
 
-def _refusal(table: Table, roles: Mapping[str, int], problem: str) -> InputError:
+def _refusal(table: Table, roles: Mapping[str, int], problem: str, remedy: str = "") -> InputError:
     played = {at: role for role, at in roles.items()}
     shown = range(min(table.width, _SHOWN_COLUMNS))
     columns = "".join(f"\n  column {at} ({played.get(at, 'unused')}): {table.examples(at)}" for at in shown)
     return InputError(
         f"{table.sheet.name} has no header, and this reading is implausible, as {problem}:{columns}\n"
-        f"Add a header, or give the positions, as in {KEY}.user=1 {KEY}.item=0 {KEY}.time=3. "
-        f"If each row is a user and then their items, set {KEY}.item=rest."
+        f"Add a header, or give the positions, as in {KEY}.user=1 {KEY}.item=0. "
+        f"If each row is a user and then their items, set {KEY}.item=rest.\n{remedy}".rstrip()
     )
 
 
@@ -40,6 +42,17 @@ def _holds_ratings(table: Table, at: int) -> bool:
 
 def _holds_types(table: Table, at: int) -> bool:
     return table.mostly(at, lambda cell: is_event_type(cell) and not re.search(r"\d", cell))
+
+
+def _counts_on(table: Table, user: int, at: int) -> bool:
+    """Whether a column could be a clock with no dates: whole numbers that all differ, or that rise for each user."""
+    rows = [row for row in table.sheet.head[table.skip :] if len(row) > at and row[at].strip()]
+    if not rows or not all(row[at].strip().isdecimal() for row in rows):
+        return False
+    by_user = defaultdict(list)
+    for row in rows:
+        by_user[row[user]].append(int(row[at]))
+    return len(set(table.cells(at))) > _NEARLY_ALL * len(rows) or all(own == sorted(own) for own in by_user.values())
 
 
 def _not_ids(table: Table, at: int) -> str | None:
@@ -56,19 +69,23 @@ def _not_ids(table: Table, at: int) -> str | None:
 def _by_values(table: Table, roles: dict[str, int], given: Mapping[str, str | None]) -> set[int]:
     """Adds to `roles` what the values show, and gives the columns that were recognised, even if to be left unused."""
     known = set(roles.values())
+
+    def is_the_rating(at: int) -> bool:
+        """It is the third column, or the fourth if the third is explained. A constant fourth says nothing."""
+        fourth = at == _TIME_AT and _RATING_AT in known and len(set(table.cells(at))) > 1
+        return (at == _RATING_AT or fourth) and _holds_ratings(table, at)
+
     tests = {
         "time": lambda at: table.mostly(at, values.is_time),
         "clock": lambda at: table.mostly(at, is_clock),
         "type": lambda at: _holds_types(table, at),
-        "rating": lambda at: at <= _TIME_AT and _holds_ratings(table, at) and (at == _RATING_AT or _RATING_AT in known),
+        "rating": is_the_rating,
     }
     for role, test in tests.items():
         found = [at for at in range(table.width) if at not in known and test(at)]
-        if role == "rating":  # after the ids or the time, and not one of several numbers
-            found = [at for at in found[:1] if at == _RATING_AT or len(set(table.cells(at))) > 1]
-        if len(found) > 1 and given.get(role) is None:
-            raise _refusal(table, roles, f"columns {found[0]} and {found[1]} could each be the {role}")
         if found and given.get(role) is None:
+            if len(found) > 1:
+                raise _refusal(table, roles, f"columns {found[0]} and {found[1]} could each be the {role}")
             roles[role] = found[0]
         known.update(found)
     return known
@@ -87,11 +104,16 @@ def find_by_position(table: Table, given: Mapping[str, str | None]) -> dict[str,
         if role in roles and (held := _not_ids(table, roles[role])):
             raise _refusal(table, roles, f"the {role}s would be {held}")
     unknown = [at for at in range(table.width) if at not in known and len(set(table.cells(at))) > 1]
-    settled = [given.get(role) for role in ("time", "rating")]
-    if unknown and guessed and not all(settled):
-        raise _refusal(table, roles, f"nothing tells what column {unknown[0]} holds")
-    if _TIME_AT in unknown and "time" not in roles and not given.get("time") and table.is_numeric(_TIME_AT):
-        raise _refusal(table, roles, f"column {_TIME_AT} may or may not be the time (if not, set {KEY}.time=none)")
+    time_is_open = "time" not in roles and given.get("time") is None
+    if time_is_open and unknown == [_TIME_AT] and "rating" in roles and _counts_on(table, roles["user"], _TIME_AT):
+        return roles | {"time": _TIME_AT}
+    may_be_time = time_is_open and _TIME_AT in unknown and table.is_numeric(_TIME_AT)
+    settled = not guessed or (given.get("time") and given.get("rating"))
+    if may_be_time or (unknown and not settled):
+        at = _TIME_AT if may_be_time else unknown[0]
+        options = f"{KEY}.rating={at}, {KEY}.weight={at} or {KEY}.time={at}"
+        remedy = f"Name its role, as in {options}. With user, item and time (or none) given, it stays unused."
+        raise _refusal(table, roles, f"nothing tells what column {at} holds", remedy)
     return roles
 
 
@@ -101,7 +123,7 @@ def check_counts(table: Table, roles: Mapping[str, int], columns: Mapping[str, C
     if rows < _COUNTED_FROM:
         return
     n_users, n_items = (pc.count_distinct(columns[role].values).as_py() for role in ("user", "item"))
-    if n_items > 0.9 * rows and n_users < 0.2 * rows:
+    if n_items > _NEARLY_ALL * rows and n_users < 0.2 * rows:
         raise _refusal(table, roles, f"nearly every item would occur once, among only {n_users:,} users")
     if n_users == rows:
         raise _refusal(table, roles, "every user would occur once")

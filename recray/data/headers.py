@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -56,6 +57,12 @@ class Table:
         """Whether most of the first cells of `column` are numbers."""
         return values.share_of_numbers(self.cells(column)) > MOSTLY
 
+    @cached_property
+    def decimal_commas(self) -> bool:
+        """Whether the first rows have numbers with a decimal comma, and none with a decimal point."""
+        cells = "\n".join(cell.strip() for row in self.sheet.head[self.skip :][:_JUDGED_CELLS] for cell in row)
+        return bool(re.search(r"(?m)^-?[\d.]+,\d\d?$", cells)) and not re.search(r"(?m)^-?\d+\.\d\d?$", cells)
+
     def examples(self, column: int) -> str:
         """A few values of `column`, for a message."""
         return ", ".join(repr(cell[:30]) for cell in list(dict.fromkeys(self.cells(column)))[:3]) or "nothing"
@@ -66,7 +73,7 @@ class Table:
         arrays = self.sheet.read(self.skip, self.width, positions)
         first_row = 1 if self.sheet.named else self.skip + 1
         columns = [
-            Column(array, self.sheet.name, self.label(at), first_row)
+            Column(array, self.sheet.name, self.label(at), first_row, decimal_commas=self.decimal_commas)
             for at, array in zip(positions, arrays, strict=True)
         ]
         keep = _without_footer(columns)
@@ -125,10 +132,12 @@ def locate(sheet: Sheet, given: Collection[str] = ()) -> Table:
     }
     best = max(names, key=lambda at: (names[at], at in full), default=None)
     if best is not None and names[best]:
+        header = head[best] + [""] * (width - len(head[best]))
+        named = Table(sheet, header, skip=best + 1, width=len(header))
         starts_a_block = best == uncommented[0] or best - 1 not in filled
-        if names[best] > 1 or (starts_a_block and not any(map(_is_value, head[best]))):
-            header = head[best] + [""] * (width - len(head[best]))
-            return Table(sheet, header, skip=best + 1, width=len(header))
+        stands_out = starts_a_block or _words_above_numbers(named, header)
+        if names[best] > 1 or (stands_out and not any(map(_is_value, header))):
+            return named
     first = next((at for at in uncommented if len(head[at]) == width), uncommented[0])
     below = Table(sheet, head[first] + [""] * (width - len(head[first])), skip=first + 1, width=width)
     if _words_above_numbers(below, head[first]):

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from recray.data.sheet import Column
 
 _ROUNDED = r"^\d[.,]\d{2,9}[eE]\+(1[1-9]|[2-9]\d)$|^\d\.\d+e\+(1[6-9]|[2-9]\d)$"  # by a spreadsheet, or by Python
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")
+_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+\d\d?")
 _LOST_DIGITS = "has lost digits, so different ids may have become one. Store the ids as text or as integers."
 _WIDTH_SAMPLE = 100
 
@@ -116,6 +118,8 @@ def _other_spellings(given: str, width: int) -> list[str]:
     """What `given` may have been before a tool took it for a number, or recomposed its accents."""
     if not given.isascii():
         return [unicodedata.normalize("NFC", given), unicodedata.normalize("NFD", given)]
+    if _EXPONENT.fullmatch(given):  # R writes 100000 as 1e+05
+        given = f"{Decimal(given):f}"
     digits = found[1] if (found := _WHOLE_FLOAT.fullmatch(given)) else given
     return [digits, f"{digits}.0", digits.zfill(width)] if digits.removeprefix("-").isdecimal() else []
 
@@ -144,7 +148,7 @@ def match_ids(given: Sequence[str] | np.ndarray, known: pd.Index) -> np.ndarray:
     exact = set(places.tolist())
     for at in missing.tolist():
         for other in _other_spellings(given[at], width):
-            if other in known and (place := known.get_loc(other)) not in exact:
+            if other != given[at] and other in known and (place := known.get_loc(other)) not in exact:
                 if taken.setdefault(place, given[at]) == given[at]:
                     places[at] = place
                 break

@@ -55,6 +55,11 @@ def _says_clicked(log: Log) -> bool:
     return plain_name(log.columns.get("rating", "")) in names.CLICK_FLAGS
 
 
+def _says_status(log: Log) -> bool:
+    """An order of any status is a purchase, unless the status says otherwise."""
+    return "status" in plain_name(log.columns.get("type", ""))
+
+
 def _zero_is_like(log: Log) -> bool | None:
     """Among 0 to 10 a zero is a low or an unspoken rating. Beside only ones, or beside negatives, it is a no."""
     if "rating" not in log.columns:
@@ -68,10 +73,9 @@ def _type_weights(log: Log, given: dict[str, float]) -> dict[str, float]:
     """The weight of each type in the log: as `given`, or else by its words. One that neither tells is refused."""
     set_weights = {plain_name(name) or name: weight for name, weight in given.items()}
     sole = len(log.type_names) == 1 and not given
-    any_order_is_bought = "status" in plain_name(log.columns.get("type", ""))
     weights, unknown = {}, []
     for name in log.type_names:
-        kind = kind_of(name) or (PURCHASE if sole or any_order_is_bought or not name else None)
+        kind = kind_of(name) or (PURCHASE if sole or _says_status(log) or not name else None)
         weights[name] = set_weights.get(plain_name(name) or name, kind.weight if kind else np.nan)
         if np.isnan(weights[name]):
             unknown.append(name)
@@ -178,27 +182,53 @@ def _guest_baskets(log: Log, flags: np.ndarray, seed: int) -> Log | None:
     return guests.take(in_time_order(unnamed, np.arange(len(baskets)), seed))
 
 
+def _weighted(log: Log, rules: Rules) -> Log:
+    """The `log` with its rows' weights, as shares of the greatest in the `rules`."""
+    if log.types is None:
+        return log
+    top = max(*rules.types.values(), 0) or 1
+    weights = np.array([max(rules.types[name], 0) / top for name in log.type_names], np.float32)
+    return replace(log, weights=weights[log.types])
+
+
+def _by_type(log: Log, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    """Flags the rows whose type is left out; and says what each row's type takes back."""
+    if log.types is None:
+        return np.zeros(len(log.users), bool), np.zeros(len(log.users), np.int8)
+    weights = np.array([rules.types[name] for name in log.type_names])
+    undoes = np.array(list(map(_undoing_of, log.type_names, weights)), np.int8)
+    return (weights == 0)[log.types], undoes[log.types]
+
+
+def _returns(rows: Rows, undoes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Flags the returns; and those of them that are of an earlier purchase.
+
+    A status of `cancelled`, or a column called `returned`, speaks of its own row.
+    """
+    columns, nowhere = rows.log.columns, np.zeros(len(undoes), bool)
+    typed = undoes == Undoing.RETURN
+    negative = nowhere if rows.returned is None else rows.returned
+    flagged = nowhere if rows.flagged is None else rows.flagged
+    of_earlier = negative if _says_status(rows.log) else negative | typed
+    if not plain_name(columns.get("returned", "")).endswith("ed"):
+        of_earlier = of_earlier | flagged
+    return typed | negative | flagged, of_earlier
+
+
 def judge(rows: Rows, rules: Rules, seed: int) -> Events:
     """Sorts out the `rows` by `rules` that are `decided`. The `seed` orders events of one time."""
-    log = rows.log
-    nowhere = np.zeros(len(log.users), bool)
-    undoes = np.zeros(len(log.users), np.int8)
-    left_out = negative = nowhere
-    if log.types is not None:
-        weights = np.array([rules.types[name] for name in log.type_names], np.float32)
-        undoes = np.array(list(map(_undoing_of, log.type_names, weights)), np.int8)[log.types]
-        left_out, negative = (weights == 0)[log.types], undoes > 0
-        top = max(*rules.types.values(), 0) or 1
-        log = replace(log, weights=(weights.clip(min=0) / np.float32(top))[log.types])
-    returned = nowhere if rows.returned is None else rows.returned
-    undoes[returned] = np.maximum(undoes[returned], Undoing.RETURN)
+    log, nowhere = _weighted(rows.log, rules), np.zeros(len(rows.log.users), bool)
+    left_out, undoes = _by_type(log, rules)
+    returns, of_earlier = _returns(rows, undoes)
+    negative = undoes > 0
+    undoes[returns] = np.where(of_earlier[returns], Undoing.RETURN, Undoing.REMOVAL)
     low, unrated = _low_ratings(log, rules), _unrated_in_grid(log)
     if not _says_clicked(log):  # not clicking again is no change of mind
         undoes[low] = Undoing.DISLIKE
     blank = np.isnan(log.ratings) if rules.min_rating is not None and "rating" in log.columns else unrated
-    reasons = {
+    reasons = {  # a row counts under the first that it meets
         "of_types_left_out": left_out,
-        "returns": undoes == Undoing.RETURN,
+        "returns": returns,
         "dislikes_and_removals": negative,
         "zero_quantity": nowhere if log.quantities is None else log.quantities == 0,
         "below_min_rating": low,

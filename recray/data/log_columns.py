@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from recray.base.errors import InputError
-from recray.data import names, sequences
+from recray.data import names, sequences, values
 from recray.data.columns import TIME_CLUES, Clue, cells_are, described, doubt, find_by_name, require_roles
 from recray.data.dates import is_clock
 from recray.data.headerless import KEY, check_counts, find_by_position
@@ -39,7 +39,10 @@ def _some_event_types(table: Table, at: int) -> bool:
     return len(set(cells)) <= MAX_TYPES and sum(map(is_event_type, cells)) * 2 >= len(cells)
 
 
-def _seldom_blank(table: Table, at: int) -> bool:
+def _holds_baskets(table: Table, at: int) -> bool:
+    """A column called `cart` or `order` may be a yes or a no, and an id that most rows lack groups nothing."""
+    if not plain_name(table.label(at)).endswith(("id", "no", "basket")) and table.mostly(at, _FLAG.fullmatch):
+        return False
     return len(table.cells(at)) * 2 >= len(table.sheet.head) - table.skip
 
 
@@ -62,7 +65,7 @@ _CLUES = {
         Clue(["rating", "stars"]),  # to be refused
     ],
     "weight": [Clue(names.QUANTITY, fits=_numeric), Clue(words=r"\b(quantity|qty)$", fits=_numeric, first=True)],
-    "basket": [Clue(names.BASKET, fits=_seldom_blank, first=True)],
+    "basket": [Clue(names.BASKET, fits=_holds_baskets, first=True)],
     "returned": [Clue(names.RETURNED, fits=cells_are(_FLAG.fullmatch), first=True)],
     "price": [Clue(names.PRICE, fits=Table.is_numeric, first=True)],
     "amount": [Clue(names.AMOUNT, fits=Table.is_numeric, first=True)],
@@ -80,17 +83,22 @@ class LogColumns:
     shown: dict[str, str]
 
 
-def _time_in_parts(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
-    """A time of day beside the date, or a date in a column for each of its parts."""
-    free = [at for at in range(table.width) if at not in roles.values()]
-    if "time" in roles:
-        clocks = Clue(words=r"time|hour|clock|zeit", fits=cells_are(is_clock)).find(table, free)
-        return {"clock": clocks[0]} if clocks else {}
-    found = {part: Clue(words=rf"\b{part}$", fits=Table.is_numeric).find(table, free) for part in DATE_PARTS}
+def _date_parts(table: Table) -> dict[str, int]:
+    """The columns of a date that has one for each of its parts."""
+    every = range(table.width)
+    found = {part: Clue(words=rf"\b{part}$", fits=Table.is_numeric).find(table, every) for part in DATE_PARTS}
     parts = {part: columns[0] for part, columns in found.items() if len(columns) == 1}
-    if not {"year", "month", "day"} <= set(parts):
-        return {}
-    return parts if "hour" in parts else parts | _time_in_parts(table, {**roles, **parts, "time": -1})
+    return parts if {"year", "month", "day"} <= set(parts) else {}
+
+
+def _with_whole_time(table: Table, roles: dict[str, int], *, time_given: bool) -> dict[str, int]:
+    """Adds the parts of the date, if no column holds it whole; and a time of day that stands beside it."""
+    settled = time_given or ("time" in roles and table.mostly(roles["time"], values.is_time_or_day_number))
+    if not settled and (parts := _date_parts(table)):
+        roles = {role: at for role, at in roles.items() if role != "time"} | parts
+    free = [at for at in range(table.width) if at not in roles.values()]
+    clocks = Clue(words=r"time|hour|clock|zeit", fits=cells_are(is_clock)).find(table, free)
+    return roles | {"clock": clocks[0]} if clocks and {"time", "day"} & set(roles) else roles
 
 
 def _check_item(table: Table, roles: Mapping[str, int]) -> None:
@@ -117,7 +125,7 @@ def _by_name(table: Table, given: Mapping[str, str | None]) -> dict[str, int]:
     require_roles(table, KEY, roles, ("user", "item"))
     if given.get("item") is None:
         _check_item(table, roles)
-    return roles if given.get("time") == "none" else roles | _time_in_parts(table, roles)
+    return _with_whole_time(table, roles, time_given=given.get("time") is not None)
 
 
 def read_columns(table: Table, given: Mapping[str, str | None], *, side_file: bool, adjacency: bool) -> LogColumns:

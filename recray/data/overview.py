@@ -58,7 +58,7 @@ def table(shown: dict[str, str], rows: list[dict[str, str]], encoding: str | Non
     return {
         "columns": [[label, role] for label, role in shown.items()],
         "sample": [names, *([row[name] for name in names] for row in rows)],
-        "encoding": None if encoding in ("utf-8", "utf-16") else encoding,
+        "encoding": None if encoding is None or encoding.startswith("utf") else encoding,
     }
 
 

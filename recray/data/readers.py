@@ -37,7 +37,8 @@ class Rows:
         day_first: The order of day and month, if the dates have one.
         integer_ids: The roles whose ids came in as numbers.
         guest_ids: The spellings of nobody that were met.
-        returned: Flags the rows that a quantity, a price or a flag marks as returns.
+        returned: Flags the rows that a negative quantity or price marks as returns.
+        flagged: Flags the rows that the `returned` column marks.
         prices: Each row's price for one unit, or NaN.
         texts: For `title` and `categories`, each row's place among the distinct texts, and those texts.
     """
@@ -49,6 +50,7 @@ class Rows:
     integer_ids: list[str] = field(default_factory=list)
     guest_ids: list[str] = field(default_factory=list)
     returned: np.ndarray | None = None
+    flagged: np.ndarray | None = None
     prices: np.ndarray | None = None
     texts: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
@@ -227,7 +229,6 @@ def read_rows(source: Any, key: str, rules: Rules, *, side_file: bool = False) -
     ratings, quantities, flags = (_numbers(parts, role) for role in ("rating", "weight", "returned"))
     prices, amounts = (_numbers(parts, role, strict=False) for role in ("price", "amount"))
     marks = [numbers < 0 for numbers in (quantities, prices, amounts) if numbers is not None]
-    marks += [] if flags is None else [flags > 0]
     if quantities is not None:
         quantities = np.nan_to_num(quantities, nan=1)
     if prices is None and amounts is not None:
@@ -257,6 +258,7 @@ def read_rows(source: Any, key: str, rules: Rules, *, side_file: bool = False) -
         integer_ids=[role for role, so in as_numbers.items() if so],
         guest_ids=sorted({spelling for part in every for spelling in part.guest_ids}),
         returned=np.any(marks, 0) if marks else None,
+        flagged=None if flags is None else flags > 0,
         prices=prices,
         texts={role: found for role in ("title", "categories") if (found := _texts(parts, role))},
     )

@@ -48,6 +48,7 @@ class Column:
         label: The column's name, or its position.
         first_row: The file's row number for the first cell.
         origins: Where a row was spread over several cells, each cell's row, counted from `first_row`.
+        decimal_commas: Whether the table has numbers like 12,5 anywhere, so that 1.200 is a whole one.
     """
 
     values: pa.Array
@@ -55,6 +56,7 @@ class Column:
     label: str
     first_row: int = 1
     origins: np.ndarray | None = None
+    decimal_commas: bool = False
 
     def refuse(self, bad: np.ndarray | pa.Array, problem: str) -> None:
         """Raises an InputError for the first cell that `bad` flags. `problem` follows the cell in the sentence."""

@@ -45,20 +45,19 @@ def filled_texts(column: Column) -> pa.Array:
     return pc.if_else(blank, pa.scalar(None, text.type), text) if blank.true_count else text
 
 
-def _plain_numbers(text: pa.Array) -> pa.Array:
+def _plain_numbers(text: pa.Array, decimal_commas: bool) -> pa.Array:
     """Thousands separators go, and a decimal comma becomes a point. The whole column decides which a comma is."""
-    if cast(text, pa.float64()) is not None:
+    if not decimal_commas and cast(text, pa.float64()) is not None:
         return text
     text = pc.replace_substring(text, "\u2212", "-")
     text = pc.replace_substring_regex(text, "(\\d)[ '\u2019\u00a0\u202f](\\d\\d)", r"\1\2")
-    decimal_comma = pc.match_substring_regex(text, _DECIMAL_COMMA).true_count > 0
-    mark = r"\." if decimal_comma else ","
+    mark = r"\." if decimal_commas or pc.match_substring_regex(text, _DECIMAL_COMMA).true_count else ","
     grouped = pc.match_substring_regex(text, rf"^-?[1-9]\d{{0,2}}({mark}\d{{3}})+($|[^\d])")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
     return pc.replace_substring(text, ",", ".")
 
 
-def _typed_numbers(text: pa.Array) -> pa.Array:
+def _typed_numbers(text: pa.Array, decimal_commas: bool) -> pa.Array:
     """Numbers as people type them: with a unit or a currency, an accountant's minus, or as a yes or a no."""
     text = pc.utf8_normalize(text, "NFKC")
     for digit, words in _ANSWERS.items():
@@ -66,7 +65,7 @@ def _typed_numbers(text: pa.Array) -> pa.Array:
     for negative in (r"^\((.+)\)$", r"^(.+)-$"):
         text = pc.replace_substring_regex(text, negative, r"-\1")
     text = pc.replace_substring_regex(text, f"^-{_CURRENCY} ?", "-")
-    return _plain_numbers(pc.replace_substring_regex(text, _UNIT, ""))
+    return _plain_numbers(pc.replace_substring_regex(text, _UNIT, ""), decimal_commas)
 
 
 def numbers(column: Column, *, strict: bool = True, dtype: type = np.float32) -> np.ndarray:
@@ -74,11 +73,12 @@ def numbers(column: Column, *, strict: bool = True, dtype: type = np.float32) ->
 
     A cell that is no number is refused, or is NaN too if `strict` is false.
     """
-    if (plain := cast(column.values, pa.float64())) is not None:
+    points_may_group = column.decimal_commas and pa.types.is_large_string(column.values.type)
+    if not points_may_group and (plain := cast(column.values, pa.float64())) is not None:
         result = plain.to_numpy(False)
     else:
         coded = filled_texts(column).dictionary_encode()
-        spelt = _typed_numbers(coded.dictionary)
+        spelt = _typed_numbers(coded.dictionary, points_may_group)
         valid = pc.match_substring_regex(spelt, _NUMBER)
         if strict:
             column.refuse(pc.invert(valid).take(coded.indices), "is not a number.")
@@ -128,8 +128,9 @@ def times(column: Column, day_first: bool | None = None) -> np.ndarray:
     if (standard := dates.from_standard(values)) is not None:
         return standard
     text = filled_texts(column)
-    if cast(_plain_numbers(text.drop_null()[:_TRIAL_ROWS]), pa.float64()) is not None:
-        return _spelt_numeric_times(column, _plain_numbers(text))
+    first = _plain_numbers(text.drop_null()[:_TRIAL_ROWS], decimal_commas=False)
+    if cast(first, pa.float64()) is not None:
+        return _spelt_numeric_times(column, _plain_numbers(text, decimal_commas=False))
     return dates.from_dates(column, text, day_first)
 
 

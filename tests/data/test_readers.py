@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from recray import InputError
 from recray.data import sheet, sources
+from tests.data.reading import saved
 from tests.support import dataset, rows
 
 DAY = 86400
@@ -77,11 +78,6 @@ FORMS = {
     "gzip": gzip.compress(text().encode()),
     "Parquet": FRAME.assign(timestamp=pd.to_datetime(FRAME["timestamp"], unit="s")).to_parquet(),
 }
-
-
-def saved(folder, content, name="log.csv"):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return str(folder / name)
 
 
 @pytest.mark.parametrize("form", FORMS)
