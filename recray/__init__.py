@@ -5,10 +5,22 @@ from typing import TYPE_CHECKING, Any
 from recray.base.errors import InputError, RecrayError
 
 if TYPE_CHECKING:
-    from recray.api import check, compare, demo, load, run, tune
+    from recray.api import check, compare, demo, evaluate, load, run, serve, tune, update
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "RecrayError", "check", "compare", "demo", "load", "run", "tune"]
+__all__ = [
+    "InputError",
+    "RecrayError",
+    "check",
+    "compare",
+    "demo",
+    "evaluate",
+    "load",
+    "run",
+    "serve",
+    "tune",
+    "update",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -18,3 +30,7 @@ def __getattr__(name: str) -> Any:
     from recray import api
 
     return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

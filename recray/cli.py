@@ -1,6 +1,8 @@
 """The command line."""
 
+import dataclasses
 import enum
+import json
 import os
 import signal
 import sys
@@ -22,9 +24,29 @@ Words = Annotated[list[str] | None, typer.Argument(metavar="[FILE.yaml] [key=val
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or a copy of its model folder.")]
 Count = Annotated[int, typer.Option("-k", help="Items in each list.")]
 Out = Annotated[str | None, typer.Option(help="A .csv or .parquet file, in place of standard output.")]
+Items = Annotated[list[str], typer.Argument(help="Item ids.", show_default=False)]
+Events = Annotated[str, typer.Argument(metavar="EVENTS", help="A file like the log, with later events.")]
+Allow = Annotated[str | None, typer.Option(help="A file of the only items to list.")]
+Deny = Annotated[str | None, typer.Option(help="A file of items never to list.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FIELD=VALUE", help="Only such items: category=Comedy, price=5..20. May be repeated."),
+]
+WhereNot = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="No such items. May be repeated.")]
+Caps = Annotated[
+    list[str] | None, typer.Option(metavar="[FIELD=]N", help="At most N of one category, or of one value of FIELD.")
+]
+FilterSeen = Annotated[bool | None, typer.Option("--filter-seen/--keep-seen", help="Default: as data.repeats.")]
+LlmUrl = Annotated[str | None, typer.Option(help="A server for the rerank.")]
+TrustModel = Annotated[
+    bool, typer.Option("--trust-model", help="Let the model folder use its own LLM command, arguments and key.")
+]
+SHOWN_METRICS = {"ndcg@10": "test NDCG@10", "recall@10": "Recall@10", "aplt@10": "APLT@10"}
 
 
 class Export(enum.StrEnum):
+    """What `recray export` can write."""
+
     items = "items"
     users = "users"
     edges = "edges"
@@ -46,20 +68,60 @@ def _print(text: str, file: Any = None) -> None:
     print(plain(text), file=file)
 
 
+def _file(name: str | None) -> File | None:
+    return None if name is None else File(name)
+
+
+def _conditions(option: str, words: list[str] | None) -> dict[str, list[str]] | None:
+    """The values for each field. A field that is named twice may have either value."""
+    conditions: dict[str, list[str]] = {}
+    for word in words or []:
+        field, equals, value = word.partition("=")
+        if not equals:
+            raise recray.InputError(f"{option}: expected FIELD=VALUE, such as category=Comedy, not {word!r}.")
+        conditions.setdefault(field, []).append(value)
+    return conditions or None
+
+
+def _caps(words: list[str] | None) -> int | dict[str, int] | None:
+    limits = {}
+    for word in words or []:
+        field, _, limit = word.rpartition("=")
+        if not limit.isdecimal() or (not field and len(words or []) > 1):
+            raise recray.InputError(f"--cap: expected one number, or each as FIELD=NUMBER, not {word!r}.")
+        limits[field] = int(limit)
+    return limits.get("", limits or None)
+
+
+def _filters(
+    allow: str | None, deny: str | None, where: list[str] | None, where_not: list[str] | None, cap: list[str] | None
+) -> dict[str, Any]:
+    return {
+        "allow": _file(allow),
+        "deny": _file(deny),
+        "where": _conditions("--where", where),
+        "where_not": _conditions("--where-not", where_not),
+        "cap": _caps(cap),
+    }
+
+
+def _write(table: Any, out: str | None) -> None:
+    from recray.serving.output import write
+
+    write([table], out)
+
+
 def _show(run: Any) -> None:
-    metrics, width = run.metrics, max(map(len, run.metrics["results"])) + 2
-    _print(f"\n{'':{width}}valid NDCG@10  test NDCG@10  Recall@10  APLT@10")
+    metrics = run.metrics
+    width = max(map(len, metrics["results"])) + 2
+    _print(f"\n{'':{width}}valid NDCG@10  {'  '.join(SHOWN_METRICS.values())}")
     for name, row in metrics["results"].items():
-        ndcg, recall, aplt = (row["test"][f"{key}@10"] for key in ("ndcg", "recall", "aplt"))
-        _print(f"{name:{width}}{row['valid']['ndcg@10']:13.4f}{ndcg:14.4f}{recall:11.4f}{aplt:9.4f}")
-    _print(
-        f"Protocol: {metrics['protocol']}.{' The data is synthetic.' * metrics['data']['synthetic']}\n\n{run.verdict}"
-    )
-    _print(
-        "LLM requests in this run: {requests:,} made, {cached:,} from the store, {failed:,} unusable.".format(
-            **metrics["llm"]
-        )
-    )
+        test = "  ".join(f"{row['test'][key]:{len(title)}.4f}" for key, title in SHOWN_METRICS.items())
+        _print(f"{name:{width}}{row['valid']['ndcg@10']:13.4f}  {test}")
+    synthetic = " The data is synthetic." if metrics["data"]["synthetic"] else ""
+    _print(f"Protocol: {metrics['protocol']}.{synthetic}\n\n{run.verdict}")
+    requests = "LLM requests in this run: {requests:,} made, {cached:,} from the store, {failed:,} unusable."
+    _print(requests.format(**metrics["llm"]))
     _print(f"Report: {run.out}/report.html")
 
 
@@ -85,11 +147,7 @@ def check(words: Words = None) -> None:
 def tune(words: Words = None) -> None:
     """Search settings with Ray Tune, and run the winner."""
     study = recray.tune(*words or [])
-    _print(
-        "Trial {trial} won with {settings}: NDCG@10 {valid:.4f} on validation, {test:.4f} on test.".format(
-            **study.winner
-        )
-    )
+    _print(study.verdict)
     _print(f"Report: {study.out}/report.html\nJob file: {study.out}/best.yaml")
 
 
@@ -103,54 +161,136 @@ def compare(words: Words = None) -> None:
 def recommend(
     run: RunFolder,
     users: Annotated[str | None, typer.Option(help="A file of user ids. Default: every user.")] = None,
-    history: Annotated[str | None, typer.Option(help="A log of new users' events.")] = None,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user's id. May be repeated.")] = None,
+    events: Annotated[str | None, typer.Option(help="A log of users' latest events, to add to their own.")] = None,
+    history: Annotated[str | None, typer.Option(help="A log of users' whole histories.")] = None,
+    basket: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM", help="An item in a basket. May be repeated.")
+    ] = None,
     k: Count = 10,
     out: Out = None,
-    allow: Annotated[str | None, typer.Option(help="A file of the only items to recommend.")] = None,
-    deny: Annotated[str | None, typer.Option(help="A file of items never to recommend.")] = None,
-    filter_seen: Annotated[
-        bool | None, typer.Option("--filter-seen/--keep-seen", help="Default: as data.repeats.")
-    ] = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
+    where_not: WhereNot = None,
+    cap: Caps = None,
+    filter_seen: FilterSeen = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add a reason to each row.")] = False,
     rerank: Annotated[bool, typer.Option(help="Use the LLM, if the model gives it weight.")] = True,
-    llm_url: Annotated[str | None, typer.Option(help="A server for the rerank.")] = None,
+    llm_url: LlmUrl = None,
+    trust_model: TrustModel = False,
     ray: Annotated[bool, typer.Option("--ray", help="Spread the users over the cluster at RAY_ADDRESS.")] = False,
 ) -> None:
     """Write recommendations: user, item, rank, score."""
     from recray.api import recommend_to
 
-    files = {
-        key: File(name)
-        for key, name in {"users": users, "history": history, "allow": allow, "deny": deny}.items()
-        if name is not None
-    }
-    recommend_to(out, run, llm_url, ray, k=k, filter_seen=filter_seen, explain=explain, rerank=rerank, **files)
+    if user and users:
+        raise recray.InputError("Give --user or --users, not both.")
+    recommend_to(
+        out,
+        recray.load(run, llm_url, trust_model=trust_model),
+        on_cluster=ray,
+        users=user or _file(users),
+        events=_file(events),
+        history=_file(history),
+        basket=basket or None,
+        k=k,
+        filter_seen=filter_seen,
+        explain=explain,
+        rerank=rerank,
+        **_filters(allow, deny, where, where_not, cap),
+    )
 
 
 @app.command()
 def similar(
     run: RunFolder,
-    items: list[str],
+    items: Items,
     k: Count = 10,
     by_text: Annotated[bool, typer.Option("--by-text", help="Compare the catalogue's text, not the graph.")] = False,
     out: Out = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
+    where_not: WhereNot = None,
+    cap: Caps = None,
 ) -> None:
     """Write the items nearest to the given ones."""
-    from recray.serving.output import write
+    _write(recray.load(run).similar(items, k, by_text=by_text, **_filters(allow, deny, where, where_not, cap)), out)
 
-    write([recray.load(run).similar(items, k, by_text=by_text)], out)
+
+@app.command()
+def together(
+    run: RunFolder,
+    items: Items,
+    k: Count = 10,
+    out: Out = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
+    where_not: WhereNot = None,
+    cap: Caps = None,
+) -> None:
+    """Write the items that are bought together with the given ones."""
+    _write(recray.load(run).together(items, k, **_filters(allow, deny, where, where_not, cap)), out)
+
+
+@app.command()
+def audience(
+    run: RunFolder,
+    items: Items,
+    k: Annotated[int, typer.Option("-k", help="Users for each item.")] = 10,
+    out: Out = None,
+    filter_seen: FilterSeen = None,
+) -> None:
+    """Write the best users for the given items."""
+    _write(recray.load(run).audience(items, k, filter_seen=filter_seen), out)
 
 
 @app.command()
 def export(run: RunFolder, what: Export, out: Out = None) -> None:
     """Write the items' or users' embeddings, or the added edges."""
-    from recray.serving.output import write
-
     model = recray.load(run)
-    write([model.edges() if what == Export.edges else model.embeddings(what.value)], out)
+    _write(model.edges() if what == Export.edges else model.embeddings(what.value), out)
+
+
+@app.command()
+def serve(
+    run: RunFolder,
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token in RECRAY_SERVE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 takes any free one.")] = 8000,
+    replicas: Annotated[int, typer.Option(help="Processes that hold the model.")] = 2,
+    llm_url: LlmUrl = None,
+    llm_timeout: Annotated[float, typer.Option(help="Seconds after which the model's own order is served.")] = 2.0,
+    trust_model: TrustModel = False,
+) -> None:
+    """Serve a model over HTTP, and take up each new one in its folder."""
+    recray.serve(run, host, port, replicas=replicas, llm_url=llm_url, llm_timeout=llm_timeout, trust_model=trust_model)
+
+
+@app.command()
+def update(
+    run: RunFolder,
+    events: Events,
+    items: Annotated[str | None, typer.Option(help="A file of new or changed catalogue rows.")] = None,
+) -> None:
+    """Fold new events, users and items into a model, without training."""
+    _print(str(recray.update(run, events, items)))
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    events: Events,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Score a model on later events, and say whether it is time to train again."""
+    found = recray.evaluate(run, events)
+    _print(json.dumps(dataclasses.asdict(found), indent=1) if as_json else str(found))
 
 
 def main() -> None:
+    """Runs the command, and reports a fault in the input or the machine without a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` should clean up as Ctrl-C does
     try:
         with machine_faults():

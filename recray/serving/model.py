@@ -3,159 +3,208 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-import recray.models.index
-import recray.models.random
-import recray.models.sequences
-import recray.serving.migrations  # noqa: F401 (these define the records that a model may hold)
+from recray.base.console import say
 from recray.base.errors import InputError
-from recray.base.files import Location
 from recray.base.parallel import blocks
-from recray.data.interactions import Queries
-from recray.models.nearest import unit
-from recray.models.scorer import Embeddings, Ranked, Rules
-from recray.serving import asking
-from recray.serving.asking import Asked
-from recray.serving.reasons import reasons
-from recray.serving.saved import SavedModel, read_model
-from recray.voting.rerank import pool_depth
-
-if TYPE_CHECKING:
-    from recray.serving.reranking import LiveRerank
+from recray.serving.answering import Answerer, LlmAccess, Spread, Table
+from recray.serving.filters import Conditions
+from recray.serving.opening import open_model
+from recray.serving.saved import SavedModel
 
 BLOCK_ROWS = 2**18  # recommendations held at a time
-Spread = Callable[[Callable[[slice], Ranked], int], list[Ranked]]
+Ids = Any  # one id; a list, array, Series or tensor of them; a DataFrame; or a file
 
 
 class LoadedModel:
-    def __init__(self, saved: SavedModel, llm_url: str | None = None) -> None:
-        self.saved, self.system, self._llm_url = saved, saved.system, llm_url
-        self.users, self.items = (pd.Index(ids, dtype=object) for ids in (saved.window.user_ids, saved.window.item_ids))
+    """A trained recommender. `recray.load` opens one.
+
+    Attributes:
+        system: The name of the system that won on validation.
+        users: The ids of the users that it knows, as text.
+        items: The ids of the items in the log or the catalogue, as text.
+    """
+
+    def __init__(self, saved: SavedModel, llm: LlmAccess | None = None) -> None:
+        self.saved, self.system = saved, saved.system
+        self._answerer = Answerer(saved, llm or LlmAccess())
+        self.users, self.items = self._answerer.reader.users, self._answerer.reader.items
 
     @staticmethod
-    def load(run: str | os.PathLike[str], llm_url: str | None = None) -> LoadedModel:
-        folder = Location.of(run)
-        try:
-            saved = read_model(folder / "model") or read_model(folder)
-        except OSError:
-            saved = None
-        if saved is None:
-            raise InputError(f"{folder} holds no saved model. Name a finished run's folder, or its model folder.")
-        return LoadedModel(saved, llm_url)
+    def load(run: str | os.PathLike[str], llm_url: str | None = None, *, trust_model: bool = False) -> LoadedModel:
+        """See `recray.load`."""
+        return LoadedModel(open_model(run), LlmAccess(llm_url, trust_model))
 
-    @cached_property
-    def _rerank(self) -> LiveRerank:
-        from recray.serving.reranking import LiveRerank
+    def __repr__(self) -> str:
+        recommender, fields = self.saved.recommender, self._answerer.catalogue.fields
+        lines = [
+            f"LoadedModel: {self.system}{', reranked by an LLM' if recommender.reranker else ''}",
+            f"  {len(self.users):,} users, {len(self.items):,} items, {len(self.saved.window.events):,} events",
+            f"  seen items are {'recommended again' if recommender.repeats else 'left out'}",
+        ]
+        return "\n".join(lines + [f"  filters: {', '.join(fields[:10])}"] * bool(fields))
 
-        return LiveRerank(self.saved, self._llm_url)
+    def recommend(
+        self,
+        users: Ids = None,
+        k: int = 10,
+        *,
+        events: Any = None,
+        history: Any = None,
+        basket: Ids = None,
+        filter_seen: bool | None = None,
+        allow: Ids = None,
+        deny: Ids = None,
+        where: Conditions | None = None,
+        where_not: Conditions | None = None,
+        cap: int | dict[str, int] | None = None,
+        explain: bool = False,
+        rerank: bool = True,
+    ) -> pd.DataFrame:
+        """The best items for each user.
 
-    def _ids(self, given: Any, key: str, role: str) -> list[str]:
-        return asking.id_list(given, key, role, self.saved.reading["columns"][role])
+        Ids may be given as one id, as a list, array or DataFrame, or as a file. They are read as the log was.
+        If some match nothing you are told how many, and a list of which none matches is refused.
 
-    def _allowed(self, allow: Any, deny: Any) -> np.ndarray | None:
-        if allow is None and deny is None:
-            return None
-        allowed = (
-            np.ones(len(self.items), bool) if allow is None else self.items.isin(self._ids(allow, "allow", "item"))
+        Args:
+            users: Whose lists to make. By default every user's, or those of `events`, `history` or `basket`.
+            k: The length of each list.
+            events: Events since the model was trained, which are added to the users' own for this call:
+                a file or DataFrame like the log, or `{user: [items]}`.
+            history: Users' whole histories, in the same forms or as one list of items. They need not be known
+                users. A stranger's items that come with no times count as a basket.
+            basket: The items in a basket, which are never recommended for it. It is an anonymous visitor's,
+                or that of the one user in `users`.
+            filter_seen: Whether to leave out what a user has had or rated. By default yes, unless the
+                run kept repeats.
+            allow: The only items to recommend.
+            deny: Items never to recommend.
+            where: Conditions that an item must all meet, on `category`, a word of its `title`, or another column
+                of the catalogue: `{"category": ["Comedy", "Drama"], "price": "5..20"}`.
+            where_not: Conditions that it must meet none of.
+            cap: The most items of one kind in a list: `{"brand": 2}`, or `{"title": 2}` for those that share a
+                word. A bare number caps each category, or each title word if there are no categories.
+            explain: Whether to add a `reason` column.
+            rerank: Whether to ask the LLM, if the model gives it weight. Where it fails, the model's own order stands.
+
+        Returns:
+            The columns `user`, `item`, `rank` and `score`. Scores order one user's list and mean nothing across
+            users. A user with no known history gets popular items, and then a `fallback` column says who did.
+        """
+        frames = list(
+            self.batches(
+                users,
+                k,
+                events=events,
+                history=history,
+                basket=basket,
+                filter_seen=filter_seen,
+                allow=allow,
+                deny=deny,
+                where=where,
+                where_not=where_not,
+                cap=cap,
+                explain=explain,
+                rerank=rerank,
+            )
         )
-        if not allowed.any():
-            raise InputError("allow: none of its items is in the log or the catalogue.")
-        return allowed if deny is None else allowed & ~self.items.isin(self._ids(deny, "deny", "item"))
-
-    def _seen(self, asked: Asked) -> sparse.csr_array:
-        seen = asking.for_users(self.saved, asked.names, asked.known).queries.decayed(len(self.items))
-        if self.saved.dropped.nnz:
-            seen = seen + self.saved.dropped[np.maximum(asked.known, 0)] * (asked.known >= 0)[:, None]
-        return seen if asked.also_seen is None else seen + asked.also_seen
-
-    def _top(self, asked: Asked, k: int, filter_seen: bool, allowed: np.ndarray | None) -> Ranked:
-        return self.saved.recommender.top(asked.queries, k, Rules(self._seen(asked) if filter_seen else None, allowed))
+        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
     def batches(
         self,
-        users: Any = None,
+        users: Ids = None,
         k: int = 10,
         *,
+        events: Any = None,
         history: Any = None,
+        basket: Ids = None,
         filter_seen: bool | None = None,
-        allow: Any = None,
-        deny: Any = None,
+        allow: Ids = None,
+        deny: Ids = None,
+        where: Conditions | None = None,
+        where_not: Conditions | None = None,
+        cap: int | dict[str, int] | None = None,
         explain: bool = False,
         rerank: bool = True,
-        spread: Spread = lambda work, count: [work(slice(0, count))],
+        spread: Spread | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`recommend`, a block of users at a time."""
-        k = self._size(k)
-        if history is not None and users is not None:
-            raise InputError("Give users or a history, not both.")
-        if history is not None:
-            asked = asking.for_histories(self.saved, history, self.users, self.items)
-        else:
-            names = self.saved.window.user_ids if users is None else np.array(self._ids(users, "users", "user"), object)
-            asked = asking.for_users(self.saved, names, self.users.get_indexer(pd.Index(names, dtype=object)))
-        unseen = not self.saved.recommender.repeats if filter_seen is None else filter_seen
-        allowed, marked = self._allowed(allow, deny), bool((asked.queries.starts == asked.queries.ends).any())
-        live = self._rerank if rerank and self.saved.recommender.reranker else None
-        depth = self._size(max(k, pool_depth(live.settings))) if live else k
-        plain = LoadedModel(self.saved) if live else self  # what travels to other nodes holds no engine
-        for block in blocks(len(asked.names), BLOCK_ROWS // depth):
-            some = asked[block]
-            work = lambda rows, some=some: plain._top(some[rows], depth, unseen, allowed)  # noqa: E731
-            lists, empty = Ranked.join(spread(work, len(some.names))), some.queries.starts == some.queries.ends
-            if live and not empty.all():
-                fused = live(some.queries[~empty], some.names[~empty], lists[~empty])
-                lists.items[~empty], lists.scores[~empty] = fused.items, fused.scores
-            lists = Ranked(lists.items[:, :k], lists.scores[:, :k])
-            extra = {"fallback": np.broadcast_to(empty[:, None], lists.items.shape)} if marked else {}
-            extra |= {"reason": reasons(self.saved, some.queries, lists.items)} if explain else {}
-            yield self._frame(("user", "item"), some.names, lists, extra)
+        """The rows of `recommend`, a block of users at a time. `spread` runs a block's scoring on a cluster."""
+        answerer, notes = self._answerer, list[str]()
+        limits = answerer.limits(notes, k, allow=allow, deny=deny, where=where, where_not=where_not, cap=cap)
+        asked = answerer.reader.ask(
+            notes, users=users, history=history, events=events, basket=basket, keep_seen=filter_seen is False
+        )
+        _tell(notes)
+        # Every block has the same columns, of the same types.
+        names, any_fallback = answerer.typed(asked.names, "user"), asked.no_history.any()
+        for block in blocks(len(asked), BLOCK_ROWS // answerer.depth(limits, rerank)):
+            table = answerer.recommend(
+                asked[block], limits, notes, filter_seen=filter_seen, explain=explain, rerank=rerank, spread=spread
+            )
+            _tell(notes)
+            columns = table.columns | {"user": names[block][table.lists]}
+            columns["item"] = answerer.typed(columns["item"], "item")
+            if not any_fallback:
+                del columns["fallback"]
+            yield pd.DataFrame(columns, copy=False)
 
-    def recommend(self, users: Any = None, k: int = 10, **options: Any) -> pd.DataFrame:
-        """The k best items for the given users, for all users, or for each `history`. See `batches` for the options.
+    def similar(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        by_text: bool = False,
+        allow: Ids = None,
+        deny: Ids = None,
+        where: Conditions | None = None,
+        where_not: Conditions | None = None,
+        cap: int | dict[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """The `k` items nearest to each of `items`, in the columns `item`, `similar`, `rank` and `score`.
 
-        The columns are user, item, rank and score. If any user has no known history they get the most
-        popular items, and a `fallback` column says who.
+        The score is the graph model's cosine. It is the text's for an item with no events, or with `by_text`.
+        `allow`, `deny`, `where`, `where_not` and `cap` are as in `recommend`.
         """
-        frames = list(self.batches(users, k, **options))
-        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+        notes: list[str] = []
+        limits = self._answerer.limits(notes, k, allow=allow, deny=deny, where=where, where_not=where_not, cap=cap)
+        return self._frame(self._answerer.similar(items, limits, notes, by_text), notes)
 
-    def _size(self, k: int) -> int:
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
-        return min(int(k), len(self.items))
+    def together(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        allow: Ids = None,
+        deny: Ids = None,
+        where: Conditions | None = None,
+        where_not: Conditions | None = None,
+        cap: int | dict[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """Up to `k` items that are bought with each of `items`, in the columns `item`, `together`, `rank` and `score`.
 
-    def _frame(self, labels: tuple[str, str], names: np.ndarray, lists: Ranked, extra: dict[str, Any]) -> pd.DataFrame:
-        rows, places = np.nonzero(lists.items >= 0)
-        columns = dict(zip(labels, (names[rows], self.saved.window.item_ids[lists.items[rows, places]]), strict=True))
-        columns |= {"rank": places + 1, "score": lists.scores[rows, places]}
-        return pd.DataFrame(columns | {name: values[rows, places] for name, values in extra.items()})
+        The score is a cosine over baskets. If the log has no basket column, a basket is one user's day.
+        `allow`, `deny`, `where`, `where_not` and `cap` are as in `recommend`.
+        """
+        notes: list[str] = []
+        limits = self._answerer.limits(notes, k, allow=allow, deny=deny, where=where, where_not=where_not, cap=cap)
+        return self._frame(self._answerer.together(items, limits, notes), notes)
 
-    def similar(self, items: Any, k: int = 10, *, by_text: bool = False) -> pd.DataFrame:
-        """The nearest items by the graph model's cosine; by the text's for an item with no events, or if asked."""
-        names, k, text = np.array(self._ids(items, "items", "item"), object), self._size(k), self.saved.text
-        found = self.items.get_indexer(pd.Index(names, dtype=object))
-        if (found < 0).any():
-            raise InputError(f"The item {names[found.argmin()]!r} is in neither the log nor the catalogue.")
-        own = sparse.eye_array(len(self.items), format="csr")[found]
-        lists = text.like(own, k, Rules(own))
-        if (vectors := self.saved.vectors) is not None and not by_text:
-            rows = np.flatnonzero(np.append(vectors.trained, False)[np.minimum(found, vectors.n_items)])
-            units, none = unit(vectors.item_vectors), np.zeros(len(rows), int)
-            queries = Queries(self.saved.window.events, found[rows], none, none)
-            near = Embeddings(units, vectors.trained, units).top(queries, k, Rules(own[rows]))
-            lists.items[rows] = -1
-            lists.put(rows, near)
-        return self._frame(("item", "similar"), names, lists, {})
+    def audience(self, items: Ids, k: int = 10, *, filter_seen: bool | None = None) -> pd.DataFrame:
+        """The `k` best users for each of `items`, in the columns `item`, `user`, `rank` and `score`.
+
+        They are those who took most of what goes with the item. `filter_seen` leaves out those who have had it,
+        which is the default unless the run kept repeats.
+        """
+        notes: list[str] = []
+        return self._frame(self._answerer.audience(items, k, notes, filter_seen), notes)
 
     def embeddings(self, of: str = "items") -> pd.DataFrame:
-        """The graph model's vectors for `items` or `users`: an id, and a column for each dimension."""
+        """The graph model's vectors `of` the `items` or the `users`: an id, and a column for each dimension."""
         vectors, window = self.saved.vectors, self.saved.window
         if vectors is None or of not in ("items", "users"):
             raise InputError("Embeddings are of `items` or `users`, from a model that has vectors.")
@@ -163,10 +212,23 @@ class LoadedModel:
             ids, values = window.item_ids[: vectors.n_items][vectors.trained], vectors.item_vectors[vectors.trained]
         else:
             ids, values = window.user_ids, vectors.query_vectors(window.events.queries(np.arange(len(self.users))))
-        return pd.concat([pd.DataFrame({of[:-1]: ids}), pd.DataFrame(values).add_prefix("d")], axis=1)
+        role = of.removesuffix("s")
+        id_column = pd.DataFrame({role: self._answerer.typed(ids, role)})
+        return pd.concat([id_column, pd.DataFrame(values).add_prefix("d")], axis=1)
 
     def edges(self) -> pd.DataFrame:
         """The added edges, in the form that `augment.edges` reads."""
         edges, window = self.saved.edges, self.saved.window
-        users, items = ([], []) if edges is None else (window.user_ids[edges.users], window.item_ids[edges.items])
-        return pd.DataFrame({"user": users, "item": items}, dtype=str)
+        if edges is None:
+            return pd.DataFrame({"user": [], "item": []}, dtype=str)
+        ids = {"user": window.user_ids[edges.users], "item": window.item_ids[edges.items]}
+        return pd.DataFrame({role: self._answerer.typed(values, role) for role, values in ids.items()})
+
+    def _frame(self, table: Table, notes: list[str]) -> pd.DataFrame:
+        _tell(notes)
+        return pd.DataFrame(self._answerer.typed_columns(table.columns))
+
+
+def _tell(notes: list[str]) -> None:
+    while notes:
+        say(notes.pop(0))

@@ -16,6 +16,7 @@ SAME_FOR_EVERYONE = {"popularity", "trending"}
 WORDING = {
     "next": "Often follows {}",
     "together": "Often chosen with {}",
+    "basket": "Often chosen with {}",
     "text": "Described like {}",
     "vectors": "Liked by the same people as {}",
 }
@@ -45,9 +46,11 @@ def reasons(saved: SavedModel, queries: Queries, items: np.ndarray) -> np.ndarra
 
 def _links(saved: SavedModel, recent: np.ndarray, listed: np.ndarray) -> dict[str, np.ndarray]:
     """For each kind of link, recent x listed items on a scale from 0 to 1."""
-    links = {}
-    neighbours = {} if saved.signals is None else saved.signals.neighbours
-    for name in ("next", "together"):
+    links: dict[str, np.ndarray] = {}
+    ranking = saved.recommender.ranking
+    signals = ranking.signals if ranking else saved.signals
+    neighbours = signals.neighbours if signals else {}
+    for name in ("next", "together", "basket"):
         if name in neighbours:
             rows = _rows(neighbours[name], recent)
             strongest = np.maximum(rows.max(1).toarray().reshape(-1, 1), 1e-9)

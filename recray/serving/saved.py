@@ -109,8 +109,3 @@ def _import_every_record() -> None:
     for package in ("recray.models", "recray.ranking"):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
-
-
-def read_model(folder: Location) -> SavedModel | None:
-    found = Entry(folder).newest()
-    return None if found is None else model_of(found)
