@@ -48,6 +48,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
+        self._texts.append(" " if tag == "small" else "")
         if tag not in VOID_TAGS:
             self._open.append(tag)
 
@@ -103,7 +104,9 @@ def test_it_shows_each_kind_of_item_and_user_at_each_cut(shop):
     assert users["test_new_users"]["users"] == 10
     for part, figures in results.items():
         dates = "4 Mar to 10 Mar 2024" if part.startswith("test") else "26 Feb to 3 Mar 2024"
-        assert f"{dates} {users[part]['users']} {figures['hr@10']:.1%} {figures['ndcg@10']:.4f}" in text
+        rival = shop.metrics["results"][users[part]["rival"]][part]
+        hit_rates = f"{figures['hr@10']:.1%} {rival['hr@10']:.1%}"
+        assert f"{dates} {users[part]['users']} users {hit_rates} {figures['ndcg@10']:.4f}" in text
 
 
 def test_sample_users_show_every_hit_though_titles_are_shared(shop):
