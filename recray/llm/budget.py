@@ -91,7 +91,7 @@ class Limits:
             written = shared = 0
             if request.form != LIKELIHOOD:
                 written = request.max_tokens
-                shared = len(os.path.commonprefix([previous, request.prompt]))
+                shared = len(os.path.commonprefix([previous, request.prompt]))  # noqa: RUF071 (text, not paths)
             computed = self._tokens(request, TYPICAL_BYTES) - shared / TYPICAL_BYTES
             seconds = (computed + DECODE_COST * min(written, TYPICAL_REPLY)) / self.rate
             total += Cost(1, self._tokens(request, BYTES_PER_TOKEN) + written, seconds)

@@ -7,13 +7,13 @@ would otherwise build what is missing from defaults, such as a tokeniser with a 
 import contextlib
 import json
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from recray.base.console import progress, say
+from recray.base.console import say
 from recray.base.errors import InputError
+from recray.llm.watching import watched_progress
 
 # A part of a model is whole once the cache has every file of one of its sets.
 Part = Sequence[Sequence[str]]
@@ -105,25 +105,6 @@ def _bytes_cached(name: str) -> int:
     return total
 
 
-@contextlib.contextmanager
-def _download_progress(name: str, size: int) -> Iterator[None]:
-    """Follows the cache's growth, since the hub's own bars show on terminals only."""
-    before, ended = _bytes_cached(name), threading.Event()
-    with progress(f"Downloading {name}, MB", size // MEGABYTE) as update:
-
-        def follow() -> None:
-            while not ended.wait(0.5):
-                update(min(_bytes_cached(name) - before, size) // MEGABYTE)
-
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            follower.join()
-
-
 def download_weights(name: str, setting: str) -> None:
     """Puts the weights of the model `name` in this machine's cache, and shows progress. `setting` is for messages."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
@@ -135,6 +116,8 @@ def download_weights(name: str, setting: str) -> None:
             return
         size = sum(get_hf_file_metadata(hf_hub_url(name, file)).size or 0 for file in missing)
         say(f"Downloading {name}: {size / MEGABYTE:,.0f} MB, once for this machine.")
-        with _download_progress(name, size):
+        before = _bytes_cached(name)  # the hub's own bars show on terminals only, so the cache's growth is followed
+        label = f"Downloading {name}, MB"
+        with watched_progress(label, size // MEGABYTE, lambda: (_bytes_cached(name) - before) // MEGABYTE):
             for file in missing:
                 hf_hub_download(name, file)

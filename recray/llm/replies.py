@@ -95,6 +95,13 @@ class ReplyStore:
         """What an earlier try at this `batch` got before its worker died; with "", what any batch got."""
         return {file.name.removesuffix(".json"): reply for file, reply in self._loose(batch).items()}
 
+    def count_loose(self) -> int:
+        """How many replies have arrived since the last `join`."""
+        try:
+            return len((self.folder / "loose").files(recursive=True))
+        except OSError:  # a file was renamed while it was listed
+            return 0
+
     def join(self) -> None:
         """Moves the loose replies into one new file."""
         if not (loose := self._loose()):

@@ -39,7 +39,8 @@ def augment(
         edges = data.ready_edges if len(data.ready_edges.get()) else None
     elif needs.wants_edges(config) and llm.choice is not None:
         votes = vote(space, llm, fold, retriever, config.augment, gathered)
-        edges, report = as_edges(fold, votes.users, votes.winners), votes.report
+        if votes is not None:
+            edges, report = as_edges(fold, votes.users, votes.winners), votes.report
 
     controls = {}
     if edges is not None:

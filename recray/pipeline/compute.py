@@ -28,8 +28,15 @@ T = TypeVar("T")
 class Compute(Protocol):
     """The stages give the same results on any of these."""
 
+    @property
+    def is_one_machine(self) -> bool:
+        """Whether all the work is done on this machine."""
+
+    def capacity(self) -> Hardware:
+        """How many CPUs and GPUs the work can get."""
+
     def hardware(self) -> Hardware:
-        """The CPUs and GPUs that the work can get."""
+        """The `capacity`, with what the cards say of themselves. It may start a node to ask one."""
 
     def train(self, fits: list[Fit]) -> None:
         """Trains and stores the `fits`. Each comes after those that it starts from."""
@@ -58,6 +65,13 @@ class RayCompute:
         self.cluster, self.settings = cluster, settings
         self._replicas: Replicas | None = None
 
+    @property
+    def is_one_machine(self) -> bool:
+        return not self.cluster.joined
+
+    def capacity(self) -> Hardware:
+        return resources.hardware(self.cluster)
+
     def hardware(self) -> Hardware:
         return resources.hardware(self.cluster)
 
@@ -81,6 +95,8 @@ class RayCompute:
     def ask(
         self, choice: Choice, replies: ReplyStore, groups: Sequence[RequestGroup], stored: Answers
     ) -> Iterator[tuple[int, Answers]]:
+        if self.is_one_machine:  # on a cluster, the nodes that run the model fetch it
+            choice.download()
         endpoint = endpoint_of(choice.settings) if choice.engine == "server" else None
         if choice.engine == "vllm":
             self._replicas = self._replicas or Replicas(self.cluster, choice)
@@ -104,8 +120,15 @@ class LocalCompute:
     def __init__(self, kernel: str = "auto", device: torch.device | str = "cpu") -> None:
         self.kernel, self.device = kernel, torch.device(device)
 
-    def hardware(self) -> Hardware:
+    @property
+    def is_one_machine(self) -> bool:
+        return True
+
+    def capacity(self) -> Hardware:
         return Hardware(local_cpus())
+
+    def hardware(self) -> Hardware:
+        return self.capacity()
 
     def train(self, fits: list[Fit]) -> None:
         for fit in fits:

@@ -2,88 +2,115 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from recray.config import Config
-from recray.llm.choice import CHAT_TOKENS
+from recray.data.window import Window
+from recray.llm.budget import Cost
+from recray.llm.messages import Request
 from recray.pipeline import needs
 from recray.pipeline.folds import Splits
 from recray.pipeline.llm import Llm
 from recray.pipeline.reading import JobData
+from recray.pipeline.rerank import rerank_auditions, rerank_ballots
+from recray.pipeline.votes import USUAL_VOTES, vote_ballots
 from recray.pipeline.workspace import Workspace
-from recray.report.wording import data_lines, duration
-from recray.voting.ballots import FORMS
+from recray.report.numbers import duration
+from recray.report.wording import data_lines
+from recray.voting.audition import MAX_REQUESTS
+from recray.voting.poll import Poll
+from recray.voting.settings import AugmentSettings
 from recray.voting.shortlists import sparse_users, vote_question
 
-TYPICAL_BYTES = 2.9  # to a token
-DECODE_COST = 6  # prompt tokens that take as long as one written token
-TYPICAL_REPLY = 100
+SAMPLE_USERS = 8  # whose prompts stand for everyone's
+PROFILE_BYTES = 700  # of a profile's prompt
 
 
-def _stages(config: Config, splits: Splits, llm: Llm) -> dict[str, dict[str, float]]:
-    """For each stage: prompts, requests for each, and a request's shared, own and written tokens."""
-    window = splits.training.window
-    settings, events = config.augment, window.events
-    users = sparse_users(events, settings.quantile, config.seed)
+def _poll_cost(llm: Llm, window: Window, users: np.ndarray, settings: AugmentSettings) -> Cost:
+    """Of one user's votes: the mean over a few of the `users`, with the most popular items as their shortlist."""
+    events, prompter = window.events, llm.prompter("vote")
     popular, longest = np.argsort(-events.popularity)[: settings.candidates], int(events.lengths.argmax())
-    trial = [
-        vote_question(window, u, popular, longest, settings, llm.prompter("vote"))
-        for u in users[:: len(users) // 8 + 1]
-    ]
-    shared = float(np.mean([len(question.before) for question in trial])) / TYPICAL_BYTES + CHAT_TOKENS / 2
-    line = float(np.mean([len(text) + 4 for text in trial[0].lines])) / TYPICAL_BYTES
+    sample, total = users[:: len(users) // SAMPLE_USERS + 1], Cost()
+    for user in sample:
+        question = vote_question(window, user, popular, longest, settings, prompter)
+        poll = Poll(question, settings.ballot, seed=0, votes=settings.votes)
+        total += llm.budget.limits.reserve(poll, USUAL_VOTES if settings.early_stop else None)
+    each = total * (1 / len(sample))
+    return Cost(settings.votes, each.tokens * settings.votes / each.requests, each.seconds)
 
-    def stage(prompts: float, each: int, shared: float, own: float, written: float) -> dict[str, float]:
-        return {"prompts": prompts, "each": each, "shared": shared, "own": own, "written": min(written, TYPICAL_REPLY)}
 
-    stages, ballot = {}, FORMS[settings.ballot].max_tokens(settings.candidates)
-    if needs.wants_votes(config):
-        stages["votes"] = stage(len(users), settings.votes, shared, line * settings.candidates, ballot)
-    if (rerank := config.rerank).alpha != 0:
-        count = sum(
-            min(rerank.users, len(period.holdout.get().users)) for period in (splits.validation, splits.test)
-        ) * (1 + len(rerank.compare))
-        own = line * (rerank.top + rerank.history) + 8 * rerank.top + 150
-        stages["rerank"] = stage(count, 1, 0, own, FORMS[rerank.ballot].max_tokens(rerank.top))
-    people, things = (
-        min(n, config.profiles.limit or n) for n in (events.n_users, int(np.count_nonzero(events.popularity)))
-    )
+def _stage_costs(config: Config, splits: Splits, llm: Llm) -> dict[str, Cost]:
+    """Before any cap."""
+    window, costs = splits.training.window, {}
+    everyone = sparse_users(window.events, 1, config.seed)
+    voting = config.augment.model_copy(update={"ballot": vote_ballots(llm, window, config.augment)[0]})
+    one_vote = voting.model_copy(update={"votes": 1})
     for need in needs.llm_inputs_needed(config):
-        sizes = (
-            (people, 1, 0, shared, ballot)
-            if need == "triples"
-            else (people + things, 1, 0, 5 * line + 80, config.profiles.tokens)
+        users = len(everyone[: config.profiles.limit])
+        if need == "triples":
+            costs[need] = _poll_cost(llm, window, everyone, one_vote) * users
+        else:
+            items = len(np.flatnonzero(window.events.popularity)[: config.profiles.limit])
+            profile = Request(" " * PROFILE_BYTES, "text", 0, config.profiles.tokens)
+            costs[need] = llm.budget.limits.price([profile]) * (users + items)
+    if needs.wants_votes(config):
+        sparse = sparse_users(window.events, voting.quantile, config.seed)
+        costs["votes"] = _poll_cost(llm, window, sparse, voting) * len(sparse)
+        if llm.holds_auditions:
+            costs["votes"] += _poll_cost(llm, window, sparse, one_vote) * MAX_REQUESTS
+    if (rerank := config.rerank).alpha != 0:
+        ballot = rerank_ballots(llm, window, rerank)[0]
+        like_a_vote = one_vote.model_copy(
+            update={"ballot": ballot, "candidates": rerank.top, "history": rerank.history}
         )
-        stages[need] = stage(*sizes)
-    return stages
+        lists = sum(min(rerank.users, len(period.holdout.get().users)) for period in (splits.validation, splits.test))
+        lists += MAX_REQUESTS * rerank_auditions(llm, rerank)
+        costs["rerank"] = _poll_cost(llm, window, everyone, like_a_vote) * (lists * (1 + len(rerank.compare)))
+    return costs
 
 
-def llm_work(space: Workspace, config: Config, splits: Splits, llm: Llm) -> dict[str, Any]:
-    """The requests, tokens and time of the job in `config`, at most: early stopping and stored replies make it less."""
+def llm_work(config: Config, splits: Splits, llm: Llm) -> dict[str, Any]:
+    """The most requests and tokens that the job in `config` can ask of its `llm`, and their likely time."""
     if needs.llm_inputs_needed(config):
         llm.chosen  # noqa: B018 (refuses a job that can't do without)
     if llm.choice is None:
         return {"engine": "none", "reason": llm.absent}
-    stages = _stages(config, splits, llm)
-    requests = sum(s["prompts"] * s["each"] for s in stages.values())
-    tokens = sum(s["prompts"] * s["each"] * (s["shared"] + s["own"] + s["written"]) for s in stages.values())
-    computed = sum(
-        s["prompts"] * (s["shared"] + s["each"] * (s["own"] + DECODE_COST * s["written"])) for s in stages.values()
-    )
-    limits = (llm.settings.max_requests, requests), (llm.settings.max_tokens, tokens)
-    share = min([1, *(limit / total for limit, total in limits if limit is not None and total)])
-    rate = llm.choice.tokens_per_second(space.compute.hardware())
-    totals = {"requests": round(requests * share), "tokens": round(tokens * share), "seconds": computed * share / rate}
-    by_stage = {name: int(s["prompts"] * s["each"]) for name, s in stages.items()}
+    costs, caps = _stage_costs(config, splits, llm), llm.budget.limits.total
+    total = sum(costs.values(), Cost())
+    share = min(1, caps.requests / total.requests, caps.tokens / total.tokens)
     return {
         "engine": llm.choice.engine,
         "model": llm.choice.model,
-        "rate": rate,
-        "by_stage": by_stage,
-        "capped": share < 1,
-    } | totals
+        "rate": llm.budget.limits.rate,
+        "by_stage": {stage: round(cost.requests) for stage, cost in costs.items()},
+        "capped": total.over(caps) is not None,
+        "requests": round(min(total.requests, caps.requests)),
+        "tokens": round(min(total.tokens, caps.tokens)),
+        "seconds": min(total.seconds * share, caps.seconds),
+    }
+
+
+def _work_lines(work: dict[str, Any], llm: Llm) -> list[str]:
+    if work["engine"] == "none":
+        return [f"No LLM is used: {work['reason']}."]
+    stages = ", ".join(f"{name} {count:,}" for name, count in work["by_stage"].items())
+    lines = [
+        f"LLM: {work['model']} on the {work['engine']} engine.",
+        f"LLM work, at most: {work['requests']:,} requests ({stages}{'; capped by the budget' * work['capped']}), "
+        f"about {work['tokens']:,} tokens and an estimated {duration(work['seconds'])} "
+        f"at {work['rate']:,.0f} tokens a second. "
+        "Stored replies and early stopping make it less; llm.max_requests and llm.max_tokens cap it.",
+    ]
+    if math.isfinite(seconds := llm.budget.limits.total.seconds):
+        lines.append(f"On a CPU its work is capped at about {duration(seconds)}. Either setting replaces that cap.")
+    if llm.holds_auditions:
+        lines.append("It is auditioned first, and a stage to which it adds nothing is skipped.")
+    elif llm.settings.audition:
+        lines.append(f"It is not auditioned: that may take {MAX_REQUESTS} requests, which llm.max_requests lacks.")
+    return lines
 
 
 def _evaluated(splits: Splits) -> str:
@@ -109,16 +136,6 @@ def survey(
     if data.ready_edges is not None:
         used = "" if needs.wants_edges(config) else ", but only votegcl uses them"
         lines.append(f"Ready-made edges: {len(data.ready_edges.get()):,}{used}.")
-    work = llm_work(space, config, splits, llm)
-    if work["engine"] == "none":
-        lines.append(f"No LLM is used: {work['reason']}.")
-    else:
-        stages = ", ".join(f"{name} {count:,}" for name, count in work["by_stage"].items())
-        lines.append(f"LLM: {work['model']} on the {work['engine']} engine.")
-        lines.append(
-            f"LLM work, at most: {work['requests']:,} requests ({stages}{'; capped by the budget' * work['capped']}), "
-            f"about {work['tokens']:,} tokens and an estimated {duration(work['seconds'])} "
-            f"at {work['rate']:,.0f} tokens a second. "
-            "Stored replies and early stopping make it less; llm.max_requests and llm.max_tokens cap it."
-        )
+    work = llm_work(config, splits, llm)
+    lines += _work_lines(work, llm)
     return {"data": summary, "llm": work, "lines": lines}

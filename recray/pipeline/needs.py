@@ -36,6 +36,6 @@ def llm_inputs_needed(config: Config) -> list[str]:
     return [need for need in LLM_INPUTS if need in needs]
 
 
-def wants_llm(config: Config) -> bool:
-    """Whether any stage would ask an LLM."""
-    return bool(llm_inputs_needed(config)) or wants_votes(config) or config.rerank.alpha != 0
+def llm_stages(config: Config) -> list[str]:
+    """The stages that would ask an LLM, in their order."""
+    return llm_inputs_needed(config) + ["votes"] * wants_votes(config) + ["rerank"] * (config.rerank.alpha != 0)

@@ -14,14 +14,17 @@ from recray.llm.messages import Batch, Reply, Request
 from recray.models.item_item import fit_item_item
 from recray.pipeline.folds import Fold
 from recray.pipeline.llm import Llm
+from recray.pipeline.votes import vote_ballots
 from recray.pipeline.workspace import Workspace
 from recray.store import Ref
+from recray.voting.ballots import after_thinking
 from recray.voting.poll import Poll
 from recray.voting.prompts import describe
 from recray.voting.settings import AugmentSettings, ProfileSettings
 from recray.voting.shortlists import history_lines, make_shortlists, sparse_users, vote_question
 
 GROUP, HISTORY = 16, 10
+ENCODER_FILES = [["modules.json", *files] for files in hub.TOKENISER]
 
 
 def _encoder(name: str) -> Any:
@@ -29,7 +32,9 @@ def _encoder(name: str) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError:
         raise InputError('This model reads profiles. In recray\'s folder, run: pip install ".[profiles]"') from None
-    return hub.load(SentenceTransformer, name, "profiles.encoder", device="cpu")
+    return hub.load(
+        SentenceTransformer, name, "profiles.encoder", part=ENCODER_FILES, trust_remote_code=False, device="cpu"
+    )
 
 
 def _profiles(llm: Llm, fold: Fold, users: np.ndarray, settings: ProfileSettings, with_factors: bool) -> Profiles:
@@ -52,12 +57,13 @@ def _profiles(llm: Llm, fold: Fold, users: np.ndarray, settings: ProfileSettings
     requests = [request(node) for node in nodes]
     distinct = list(dict.fromkeys(requests))
     batches = [Batch(str(first), distinct[first : first + GROUP]) for first in range(0, len(distinct), GROUP)]
-    batches = batches[: llm.afford(batches)]
+    batches = batches[: llm.afford("factors" if with_factors else "profiles", batches)]
     answers = llm.ask(batches, "Writing profiles")
-    llm.charge(batches, answers)
-    texts = {
-        n: reply.text for n, r in zip(nodes, requests, strict=True) if isinstance(reply := answers.get(r.key), Reply)
-    }
+    asked = {request.key for batch in batches for request in batch.requests}
+    texts = {}
+    for node, own in zip(nodes, requests, strict=True):
+        if own.key in asked and isinstance(reply := answers[own.key], Reply) and (text := after_thinking(reply.text)):
+            texts[node] = text
     if not texts:
         raise InputError("The LLM budget covers no profile. Raise llm.max_requests or llm.max_tokens.")
 
@@ -72,15 +78,14 @@ def _profiles(llm: Llm, fold: Fold, users: np.ndarray, settings: ProfileSettings
 
 def _triples(llm: Llm, window: Window, users: np.ndarray, voting: AugmentSettings, seed: int) -> np.ndarray:
     """LLMRec's rows of user, liked item and disliked item: the first and last of one ballot on EASE's shortlist."""
-    settings = voting.model_copy(update={"few_shot": False})
+    settings = voting.model_copy(update={"few_shot": False, "ballot": vote_ballots(llm, window, voting)[0]})
     lists = make_shortlists(window.events, fit_item_item(window.events), users, settings.candidates)
     rows = [
         (user, items) for user, items in zip(lists.users, lists.items, strict=True) if items[1:].max(initial=-1) >= 0
     ]
     prompter = llm.prompter("vote")
     polls = [Poll(vote_question(window, *row, -1, settings, prompter), settings.ballot, seed) for row in rows]
-    polls, answers = llm.poll(polls[: llm.afford(polls)], "Picking triples")
-    llm.charge(polls, answers)
+    polls, answers = llm.poll(polls[: llm.afford("triples", polls)], "Picking triples")
     picks = [(row, poll.strengths(0, answers)) for row, poll in zip(rows, polls, strict=False)]
     triples = [(user, items[s.argmax()], items[s.argmin()]) for (user, items), s in picks if s is not None]
     return np.array(triples, int).reshape(-1, 3)

@@ -22,7 +22,7 @@ from recray.config import HEADER, Config
 from recray.llm.choice import endpoint_of
 from recray.llm.engine import Unreachable
 from recray.pipeline.inputs import JobInputs
-from recray.pipeline.needs import trained_models, wants_llm
+from recray.pipeline.needs import llm_stages, trained_models
 from recray.report.pages import render_run
 from recray.store import Entry, Store
 
@@ -163,4 +163,4 @@ def check(config: Config) -> dict[str, Any]:
         space = Workspace(Store(Location.of(scratch)), compute)
         data = read_data(space, inputs, config.seed)
         splits = make_splits(space.store, data.dataset.get(), config.evaluation, config.refit)
-        return survey(space, config, data, splits, choose_llm(space, config.llm, data, wants_llm(config)))
+        return survey(space, config, data, splits, choose_llm(space, config.llm, data, llm_stages(config)))

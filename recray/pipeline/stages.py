@@ -21,6 +21,7 @@ from recray.pipeline.rerank import Reranking, try_reranks
 from recray.pipeline.saving import model_to_save
 from recray.pipeline.statistics import Statistics
 from recray.pipeline.workspace import Workspace
+from recray.pipeline.worth import Weighing
 from recray.serving.saved import SavedModel
 
 
@@ -52,7 +53,7 @@ def run_stages(space: Workspace, inputs: JobInputs) -> Finished:
     dataset = data.dataset.get()
     config = inputs.config.sized(dataset.summary["train"])
     splits = make_splits(space.store, dataset, config.evaluation, config.refit)
-    llm = choose_llm(space, config.llm, data, wanted=needs.wants_llm(config))
+    llm = choose_llm(space, config.llm, data, needs.llm_stages(config))
     say("\n".join(estimate.survey(space, config, data, splits, llm, detailed=False)["lines"]))
 
     # Retriever, shortlists, the LLM's votes, and the new edges.
@@ -65,6 +66,10 @@ def run_stages(space: Workspace, inputs: JobInputs) -> Finished:
 
     # The persona rerank, and its weight alpha.
     reranks = try_reranks(Reranking(space, llm, statistics, systems[selected]), splits, config.rerank)
+
+    # Was the LLM worth it? The served system is measured with and without it.
+    weighing = Weighing(space, splits, statistics, config, added, comparison)
+    worth = weighing.worth(reranks) if llm.choice else None
 
     # The model, and the report's figures.
     train_missing(space, [*systems[selected].fits(splits.serving), *systems[config.model.name].fits(splits.serving)])
@@ -88,7 +93,7 @@ def run_stages(space: Workspace, inputs: JobInputs) -> Finished:
         "rerank": reranks.reports,
         "served_alpha": reranks.served.settings["alpha"] if reranks.served else 0.0,
         "training": summary.training(systems, splits.training),
-        "llm": llm.totals(),
+        "llm": llm.totals() | {"worth": worth},
     }
     test_users = dataset.user_ids[splits.test.holdout.get().users]
     return Finished(config, metrics, test_users, {name: test[name].ndcg for name in test}, model, llm.complete)

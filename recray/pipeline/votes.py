@@ -10,9 +10,11 @@ import numpy as np
 from recray.base.seeds import rng_for
 from recray.config import ControlEdges
 from recray.data.interactions import Interactions
+from recray.data.window import Window
 from recray.evaluation.metrics import hits
 from recray.evaluation.protocol import draw_negatives
 from recray.evaluation.significance import paired
+from recray.pipeline.auditions import AUDITION_POOL, hold_audition
 from recray.pipeline.fits import train_missing, trained_model
 from recray.pipeline.folds import Fold
 from recray.pipeline.llm import Llm
@@ -20,9 +22,15 @@ from recray.pipeline.workspace import Workspace
 from recray.store import Ref
 from recray.training.fit import Fit
 from recray.voting import diagnostics, tally
-from recray.voting.poll import Poll, Question
+from recray.voting.audition import MAX_REQUESTS
+from recray.voting.forms import ballots_on_offer
+from recray.voting.poll import Poll
+from recray.voting.prompts import has_text
+from recray.voting.questions import AnyQuestion
 from recray.voting.settings import AugmentSettings
 from recray.voting.shortlists import Shortlists, make_shortlists, sparse_users, vote_question
+
+USUAL_VOTES = 2  # for a user, with early stopping
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,11 @@ class Votes:
 
 @dataclass(frozen=True)
 class Gathered:
-    """What a study has voted for: its widest `quantile`, and how many `users`. A trial's are the first of those."""
+    """What a study has voted for: its widest `quantile`, how many `users`, and by which `ballot`, if by any."""
 
     quantile: float
     users: int
+    ballot: str | None = None
 
 
 def shortlists(space: Workspace, fold: Fold, retriever: Fit, users: np.ndarray, size: int) -> Ref[Shortlists]:
@@ -54,11 +63,11 @@ def shortlists(space: Workspace, fold: Fold, retriever: Fit, users: np.ndarray, 
     return space.store.stage("shortlists", [retriever.entry, space.store.digest(users), size], make)
 
 
-def _questions(llm: Llm, fold: Fold, lists: Ref[Shortlists], settings: AugmentSettings) -> list[Question | None]:
+def _questions(llm: Llm, fold: Fold, lists: Ref[Shortlists], settings: AugmentSettings) -> list[AnyQuestion | None]:
     """None for a user who has no choice to make."""
     prompter = llm.prompter("vote")
 
-    def make() -> list[Question | None]:
+    def make() -> list[AnyQuestion | None]:
         found, questions = lists.get(), []
         for user, items, neighbour in zip(found.users, found.items, found.neighbours, strict=True):
             has_choice = items[settings.top :].max(initial=-1) >= 0
@@ -79,10 +88,64 @@ def _validation_hits(fold: Fold, users: np.ndarray, items: np.ndarray, winners: 
     return {name: float(rate) for name, rate in rates.items()} | paired(voted, first)
 
 
+def vote_ballots(llm: Llm, window: Window, settings: AugmentSettings) -> list[str]:
+    """The forms of ballot that the `llm` can cast about the items of a `window`, under these `settings`."""
+    return ballots_on_offer(settings.ballot, llm.chosen, needs_prompt=bool(settings.template) or not has_text(window))
+
+
+def _audition(space: Workspace, llm: Llm, fold: Fold, retriever: Fit, settings: AugmentSettings) -> str | None:
+    """On the sparsest users whose shortlist holds a validation item: no ballot can be right about the others."""
+    seed, window, later = retriever.seed, fold.window, fold.next_events.get()
+    users = sparse_users(window.events, 1, seed)
+    at_stake = len(sparse_users(window.events, settings.quantile, seed)) * min(settings.votes, USUAL_VOTES)
+    users = users[later.lengths[users] > 0][:AUDITION_POOL]
+    if not len(users):
+        return hold_audition(llm, "votes", {settings.ballot: []}, np.zeros((0, settings.candidates), bool), at_stake)
+    lists = shortlists(space, fold, retriever, users, settings.candidates).get()
+    wanted = hits(lists.items, later.matrix[users]) > 0
+    rows = np.flatnonzero(wanted.any(1) & (lists.items[:, 1:] >= 0).any(1))[:MAX_REQUESTS]
+    rows = rng_for(seed, "audition").permutation(rows)
+
+    def poll(row: int, form: str) -> Poll:
+        worded = settings.model_copy(update={"ballot": form})
+        question = vote_question(window, users[row], lists.items[row], lists.neighbours[row], worded, prompter)
+        return Poll(question, form, seed, temperature=settings.temperature)
+
+    prompter = llm.prompter("vote")
+    polls = {form: [poll(row, form) for row in rows] for form in vote_ballots(llm, window, settings)}
+    return hold_audition(llm, "votes", polls, wanted[rows], at_stake)
+
+
+def _poll_users(
+    space: Workspace, llm: Llm, fold: Fold, retriever: Fit, settings: AugmentSettings, gathered: Gathered | None
+) -> Votes:
+    seed, events = retriever.seed, fold.window.events
+    listed_users = sparse_users(events, (gathered or settings).quantile, seed)
+    lists = shortlists(space, fold, retriever, listed_users, settings.candidates)
+    questions = _questions(llm, fold, lists, settings)[: len(sparse_users(events, settings.quantile, seed))]
+    stop_at, usual = (settings.top, USUAL_VOTES) if settings.early_stop else (None, None)
+    polls = [Poll(q, settings.ballot, seed, settings.votes, settings.temperature, stop_at) for q in questions if q]
+    count = gathered.users if gathered else llm.afford("votes", polls, usual=usual)
+    polls, answers = llm.poll(polls[:count], "Voting")
+
+    rows = np.flatnonzero([question is not None for question in questions])[: len(polls)]
+    users, items = lists.get().users[rows], lists.get().items[rows]
+    winners = np.full((len(polls), settings.top), -1)
+    for row, poll in enumerate(polls):
+        if len(ballots := poll.ballots(answers)):
+            winners[row] = items[row, tally.verdict(ballots, seed, poll.name)[: settings.top]]
+
+    report = {"users": len(polls), "ballot": settings.ballot} | diagnostics.cost(polls, answers)
+    report |= diagnostics.reliability(polls, answers, settings.top)
+    if len(polls):
+        report["validation_hits"] = _validation_hits(fold, users, items, winners)
+    return Votes(users, winners, report)
+
+
 def vote(
     space: Workspace, llm: Llm, fold: Fold, retriever: Fit, settings: AugmentSettings, gathered: Gathered | None = None
-) -> Votes:
-    """Has the LLM vote on the shortlists of the sparsest users.
+) -> Votes | None:
+    """Has the LLM vote on the shortlists of the sparsest users. None if it fails its audition.
 
     Args:
         space: Where the work is done.
@@ -92,27 +155,16 @@ def vote(
         settings: The `augment` section.
         gathered: In a study's trial, what the study has voted for.
     """
-    seed, events = retriever.seed, fold.window.events
     with space.clock("votes"):
-        listed_users = sparse_users(events, (gathered or settings).quantile, seed)
-        lists = shortlists(space, fold, retriever, listed_users, settings.candidates)
-        questions = _questions(llm, fold, lists, settings)[: len(sparse_users(events, settings.quantile, seed))]
-        stop_at = settings.top if settings.early_stop else None
-        polls = [Poll(q, settings.ballot, seed, settings.votes, settings.temperature, stop_at) for q in questions if q]
-        polls, answers = llm.poll(polls[: gathered.users if gathered else llm.afford(polls)], "Voting")
-
-        rows = np.flatnonzero([question is not None for question in questions])[: len(polls)]
-        users, items = lists.get().users[rows], lists.get().items[rows]
-        winners = np.full((len(polls), settings.top), -1)
-        for row, poll in enumerate(polls):
-            if len(ballots := poll.ballots(answers)):
-                winners[row] = items[row, tally.verdict(ballots, seed, poll.name)[: settings.top]]
-
-        report = {"users": len(polls), "ballot": settings.ballot} | llm.charge(polls, answers)
-        report |= diagnostics.reliability(polls, answers, settings.top)
-        if len(polls):
-            report["validation_hits"] = _validation_hits(fold, users, items, winners)
-    return Votes(users, winners, report)
+        if gathered:
+            ballot = gathered.ballot
+        elif llm.holds_auditions:
+            ballot = _audition(space, llm, fold, retriever, settings)
+        else:
+            ballot = vote_ballots(llm, fold.window, settings)[0]
+        if ballot is None:
+            return None
+        return _poll_users(space, llm, fold, retriever, settings.model_copy(update={"ballot": ballot}), gathered)
 
 
 def as_edges(fold: Fold, users: np.ndarray, items: np.ndarray) -> Ref[Interactions] | None:

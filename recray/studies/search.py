@@ -24,7 +24,7 @@ from recray.pipeline.estimate import survey
 from recray.pipeline.folds import make_splits
 from recray.pipeline.inputs import JobInputs
 from recray.pipeline.llm import Llm, choose_llm
-from recray.pipeline.needs import trained_models, wants_llm
+from recray.pipeline.needs import llm_stages, trained_models
 from recray.pipeline.reading import read_data
 from recray.pipeline.run import claim, ray_compute, refuse_foreign, run, settings_text
 from recray.pipeline.votes import Gathered
@@ -55,14 +55,15 @@ def _prepare(work: Workspace, space: Space, inputs: JobInputs) -> tuple[Trial, L
     data = read_data(work, inputs, inputs.config.seed)
     config = inputs.config.sized(data.dataset.get().summary["train"])
     splits = make_splits(work.store, data.dataset.get(), config.evaluation, config.refit)
-    llm = choose_llm(work, config.llm, data, wants_llm(config))
+    llm = choose_llm(work, config.llm, data, llm_stages(config))
     say("\n".join(survey(work, config, data, splits, llm, detailed=False)["lines"]))
     _, votes = augment(work, config, data, splits.training, llm)
     work.compute.release()
-    gathered = Gathered(config.augment.quantile, votes["users"] if votes else 0)
+    gathered = Gathered(config.augment.quantile, votes["users"], votes["ballot"]) if votes else Gathered(0, 0)
     # Trials read the store, so their settings name no file and carry no DataFrame.
     no_files = {f"data.{role}": None for role in inputs.data.sources} | {"augment.edges": None}
-    return Trial(Space(space.config.changed(no_files), space.study), work.store, data, llm.choice, gathered), llm
+    searched = Space(space.config.changed(no_files), space.study)
+    return Trial(searched, work.store, data, llm.choice, gathered, llm.budget.limits), llm
 
 
 def _rows_entry(trial: Trial, inputs: JobInputs) -> Entry:

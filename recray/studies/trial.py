@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from recray.base.errors import RecrayError
+from recray.llm.budget import Limits
 from recray.llm.choice import Choice
 from recray.llm.messages import Answers
 from recray.pipeline.augmenting import augment
@@ -61,6 +62,7 @@ class Trial:
         data: What was read.
         choice: The LLM whose replies are stored.
         gathered: What the study has voted for.
+        limits: The caps on the LLM's work, so that a trial covers the profiles that the study did.
     """
 
     search_space: Space
@@ -68,13 +70,14 @@ class Trial:
     data: JobData
     choice: Choice | None
     gathered: Gathered
+    limits: Limits | None = None
 
     def prepare(self, space: Workspace, point: Point) -> Prepared:
         """Tallies the stored votes for the settings at `point`, and plans the system."""
         dataset = self.data.dataset.get()
         config = self.search_space.at(point).changed({"baselines": []}).sized(dataset.summary["train"])
         splits = make_splits(self.store, dataset, config.evaluation, config.refit)
-        llm = Llm(space, config.llm, self.data.templates, self.choice)
+        llm = Llm(space, config.llm, self.data.templates, self.choice, self.limits)
         added, _ = augment(space, config, self.data, splits.training, llm, self.gathered)
         statistics = Statistics(space, config.ranker.signals, config.seed)
         *_, system = make_systems(space, splits, statistics, config, added).values()

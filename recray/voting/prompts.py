@@ -43,6 +43,11 @@ def describe(window: Window, item: int, width: int = TITLE_WIDTH, categories: bo
     return f'"{title}" {kinds if categories or not window.titles[item] else ""}'.rstrip()
 
 
+def has_text(window: Window) -> bool:
+    """Whether any item of the `window` has a title or a category."""
+    return any(window.titles) or any(window.categories)
+
+
 def list_line(window: Window, item: int, width: int = LIST_WIDTH) -> str:
     """An `item` of the `window` as a line of a list: its title, else its categories, else nothing."""
     return plain(window.titles[item] or window.categories[item].replace(CATEGORY_SEPARATOR, ", "), width).rstrip()

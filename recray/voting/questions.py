@@ -60,3 +60,6 @@ class ListQuestion:
     def options(self) -> tuple[str, ...]:
         """Each ends its line, so that a title does not pass for the start of a longer one."""
         return tuple(line and f" {line}\n" for line in self.lines)
+
+
+AnyQuestion = Question | ListQuestion

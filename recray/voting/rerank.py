@@ -12,7 +12,7 @@ from recray.base.parallel import blocks
 from recray.base.seeds import mix, seed_for
 from recray.data.interactions import Queries
 from recray.data.window import Window
-from recray.llm.messages import Answers
+from recray.llm.messages import LIKELIHOOD, Answers
 from recray.models.scorer import Ranked
 from recray.ranking.assembly import graph_retrieval
 from recray.ranking.context import WHOLE, Context
@@ -20,8 +20,9 @@ from recray.ranking.fusion import fuse
 from recray.ranking.scaling import standard_scores
 from recray.ranking.signals import Signals
 from recray.voting.ballots import FORMS
-from recray.voting.poll import Poll, Question
+from recray.voting.poll import Poll
 from recray.voting.prompts import Prompter, describe, plain
+from recray.voting.questions import Question
 from recray.voting.settings import RerankSettings
 from recray.voting.shortlists import history_lines
 
@@ -31,6 +32,7 @@ TOP_TASTES = 5
 
 
 def pool_depth(settings: RerankSettings) -> int:
+    """How many of the model's best items the shortlist of these `settings` is taken from."""
     return settings.top if settings.shortlist == "model" else POOL
 
 
@@ -61,7 +63,7 @@ class Reranker:
     """Asks an LLM about users' lists, in a run and in serving alike.
 
     Args:
-        settings: The `rerank` section.
+        settings: The `rerank` section, with a ballot other than `auto`.
         window: Holds the items' texts.
         signals: For the persona, and for graph retrieval.
         repeats: Whether users' own items may be recommended.
@@ -110,12 +112,26 @@ class Reranker:
             bias: The model's liking for each letter, if it is known already.
         """
         rows = np.flatnonzero(worth_asking & (lists.items[:, 1:].max(1, initial=-1) >= 0))
-        polls, answers = ask(self._polls(queries[rows], names[rows], lists[rows], bias))
+        polls, answers = ask(self.polls(queries[rows], names[rows], lists[rows], bias))
         covered = slice(0, rows[len(polls)] if len(polls) < len(rows) else len(queries))
         strengths = self._strengths(lists, rows[: len(polls)], polls, answers)
         return Opinions(lists[covered], strengths[covered], self.settings.fusion)
 
-    def _polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None) -> list[Poll]:
+    def polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None = None) -> list[Poll]:
+        """One vote on the head of each list. The arguments are as for `consult`."""
+        if self.settings.ballot == LIKELIHOOD:
+            return self._likelihood_polls(queries, names, lists)
+        return self._letter_polls(queries, names, lists, bias)
+
+    def _likelihood_polls(self, queries: Queries, names: np.ndarray, lists: Ranked) -> list[Poll]:
+        found = []
+        for name, start, end, items in zip(names, queries.starts, queries.ends, lists.items, strict=True):
+            history, head = queries.events.items[start:end][-self.settings.history :], items[: self.settings.top]
+            question = self.prompter.list_question(name, self.window, history, head[head >= 0])
+            found.append(Poll(question, LIKELIHOOD, self.seed))
+        return found
+
+    def _letter_polls(self, queries: Queries, names: np.ndarray, lists: Ranked, bias: np.ndarray | None) -> list[Poll]:
         found = []
         for rows in blocks(len(queries), 256) if len(queries) else ():
             context, items = Context(self.signals, queries[rows]), lists.items[rows, : self.settings.top]
