@@ -4,6 +4,7 @@ extends: movielens.yaml
 out: runs/votegcl
 data.split: last
 llm.audition: false
+llm.verdict_seeds: 1
 retriever: &paper
   dim: 256
   layers: 2

@@ -2,11 +2,13 @@
 out: runs/demo
 data:
   interactions: sample
+  split: last
 llm:
   engine: embedded
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   domain: books
+  verdict_seeds: 2
 retriever: {dim: 64}
 model: {dim: 64}
-augment: {quantile: 0.1, votes: 2, history: 6}
-rerank: {users: 12, history: 5}
+augment: {ballot: likelihood, history: 5}
+rerank: {ballot: likelihood, top: 10, users: 48, history: 5}

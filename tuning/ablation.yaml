@@ -1,6 +1,7 @@
 # A grid over the settings of VoteGCL's ablations.
 extends: ../jobs/movielens.yaml
 out: runs/tune-ablation
+llm.audition: false
 ranker.name: none
 rerank.alpha: 0
 data.split: last

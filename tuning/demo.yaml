@@ -1,6 +1,7 @@
 # A small study on the generated sample, with the demo's LLM.
 extends: ../recray/demo.yaml
 out: runs/tune-demo
+llm.audition: false
 ranker.name: none
 study:
   trials: 8

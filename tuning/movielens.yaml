@@ -1,6 +1,7 @@
 # Lambda, the vote count, the quantile and alpha together, for VoteGCL. Add ranker.name=irl to tune under the ranker.
 extends: ../jobs/movielens.yaml
 out: runs/tune-movielens
+llm.audition: false
 ranker.name: none
 study:
   trials: 20

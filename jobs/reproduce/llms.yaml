@@ -2,7 +2,7 @@
 extends: ../movielens.yaml
 out: runs/reproduce/llms
 data.split: last
-llm: {engine: vllm, model: Qwen/Qwen2.5-1.5B-Instruct, audition: false}
+llm: {engine: vllm, model: Qwen/Qwen2.5-1.5B-Instruct, audition: false, verdict_seeds: 1}
 rerank.compare: [[model, plain]]
 baselines: [votegcl-no-edges]
 experiment:

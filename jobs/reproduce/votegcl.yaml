@@ -5,6 +5,7 @@ data.interactions: ml-latest-small
 data.split: last
 out: runs/reproduce/votegcl
 llm.audition: false
+llm.verdict_seeds: 1
 ranker.name: none
 rerank.alpha: 0
 baselines:

@@ -3,9 +3,10 @@ extends: ../movielens.yaml
 out: runs/reproduce/voting
 data.split: last
 llm.audition: false
+llm.verdict_seeds: 1
 ranker.name: none
 rerank.alpha: 0
-augment: {votes: 8, early_stop: false}
+augment: {votes: 8, ballot: token, early_stop: false}
 baselines: [votegcl-no-edges, votegcl-retriever-edges, votegcl-random-edges]
 experiment:
   published: {votegcl: 0.0494, quantile 0.5: 0.0482, quantile 1: 0.0503, top 2: 0.0448, top 3: 0.0439, sgl retriever: 0.0512, xsimgcl retriever: 0.0495}

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import recray
-from recray.base.files import Location
 from recray.llm import budget
 from recray.llm.choice import Choice
 from recray.report.verdict import llm_notes, llm_verdict
@@ -140,18 +139,16 @@ def auditioned(server):
 
 
 def test_a_server_that_answers_at_random_gets_few_requests_and_adds_no_edge(run, server, tmp_path, capsys):
-    rng = random.Random(0)
-    server.taste = lambda prompt: {letter: -3 * rng.random() for letter in candidates(prompt)}
+    server.taste = lambda prompt: {
+        letter: -3 * random.Random(letter + prompt).random() for letter in candidates(prompt)
+    }
     forms._report_fallback.cache_clear()
     big = {"data.interactions": write_sample(tmp_path, n_users=1200), "data.split": "last"}
     metrics = run(auditioned(server), big).metrics
     auditions = metrics["llm"]["auditions"]
     assert len(server.bodies) == metrics["llm"]["cost"]["replies"] <= 600
     assert (metrics["edges"]["count"], metrics["votes"], metrics["served_alpha"]) == (0, None, 0)
-    assert {stage: report["forms"]["token"]["finding"] for stage, report in auditions.items()} == {
-        "votes": "adds nothing",
-        "rerank": "adds nothing",
-    }
+    assert [(report["passed"], report["requests"] > 16) for report in auditions.values()] == [(False, True)] * 2
     assert all("the stage was skipped, which saved about" in note for note in llm_notes(metrics))
     assert llm_verdict(metrics).endswith("leave it out.")
     assert "can't give the likelihood of a text, so its ballots use letters" in capsys.readouterr().err
@@ -170,7 +167,7 @@ def planted(sample, server):
 
     server.taste = knows
     data = {"interactions": log[["user", "item", "rating", "timestamp"]], "items": sample / "items.csv"}
-    return auditioned(server) | {"data": data | {"split": "last", "repeats": "drop"}, "augment.votes": 2}
+    return auditioned(server) | {"data": data | {"split": "last", "repeats": "merge"}, "augment.votes": 2}
 
 
 def test_a_voter_that_knows_the_answer_passes_and_is_kept(run, planted, server):
@@ -193,7 +190,10 @@ def test_the_verdict_is_on_what_is_served_against_a_run_with_no_llm(run, server)
     job = served(server) | {"ranker.name": "irl"}
     with_llm, without = run(job).metrics, run(job, "llm.engine=none").metrics
     assert (with_llm["selected"], without["selected"], without["llm"]["worth"]) == ("irl", "irl", None)
-    worth, (first, second) = with_llm["llm"]["worth"], (m["results"]["irl"]["test"]["ndcg@10"] for m in (with_llm, without))
+    worth, (first, second) = (
+        with_llm["llm"]["worth"],
+        (m["results"]["irl"]["test"]["ndcg@10"] for m in (with_llm, without)),
+    )
     assert (worth["gain"], worth["without"]) == pytest.approx((first - second, second), abs=1e-6)
     assert worth["gain"] != 0
     assert worth["finding"] == "can't tell"

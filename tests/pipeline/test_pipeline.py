@@ -1,16 +1,13 @@
 """Whole runs in this process, with no Ray."""
 
 import shutil
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import recray
 from recray.base.files import Location
-from tests.pipeline.support import served
-from tests.support import QUICK, by_title, candidates, completion, run_locally
+from tests.support import QUICK, run_locally
 
 
 @pytest.fixture
