@@ -41,7 +41,6 @@ LlmUrl = Annotated[str | None, typer.Option(help="A server for the rerank.")]
 TrustModel = Annotated[
     bool, typer.Option("--trust-model", help="Let the model folder use its own LLM command, arguments and key.")
 ]
-SHOWN_METRICS = {"ndcg@10": "test NDCG@10", "recall@10": "Recall@10", "aplt@10": "APLT@10"}
 
 
 class Export(enum.StrEnum):
@@ -112,16 +111,11 @@ def _write(table: Any, out: str | None) -> None:
 
 
 def _show(run: Any) -> None:
-    metrics = run.metrics
-    width = max(map(len, metrics["results"])) + 2
-    _print(f"\n{'':{width}}valid NDCG@10  {'  '.join(SHOWN_METRICS.values())}")
-    for name, row in metrics["results"].items():
-        test = "  ".join(f"{row['test'][key]:{len(title)}.4f}" for key, title in SHOWN_METRICS.items())
-        _print(f"{name:{width}}{row['valid']['ndcg@10']:13.4f}  {test}")
-    synthetic = " The data is synthetic." if metrics["data"]["synthetic"] else ""
-    _print(f"Protocol: {metrics['protocol']}.{synthetic}\n\n{run.verdict}")
+    from recray.report.console import run_summary
+
+    _print("\n" + run_summary(run.metrics))
     requests = "LLM requests in this run: {requests:,} made, {cached:,} from the store, {failed:,} unusable."
-    _print(requests.format(**metrics["llm"]))
+    _print(requests.format(**run.metrics["llm"]))
     _print(f"Report: {run.out}/report.html")
 
 
