@@ -12,6 +12,9 @@ from recray.graph.neighbour_sums import neighbour_sum
 from recray.kernels.partial_sum import Rows, Weights, partial_sum
 from recray.kernels.row_sums import can_take
 
+# Where plain sums over the whole graph overtake `partial_sum`, if they have few nodes to spare.
+LARGE_ENTRIES, NARROW = 2**20, 128
+
 
 def bipartite(pairs: sparse.csr_array) -> sparse.csr_array:
     """`pairs`, which is users x items, as an adjacency over nodes: the users, then the items."""
@@ -53,24 +56,39 @@ class Graph:
 
     def _weights(self, factor: float = 1) -> Weights:
         """A times `factor`."""
-        return Weights(target=self.scale * factor, source=self.scale, own=torch.zeros_like(self.scale))
-
-    def _whole(self, rows: Rows) -> Tensor:
-        if rows.nodes is self.nodes:
-            return rows.values
-        return rows.values.new_zeros(len(self.nodes), rows.values.shape[1]).index_add_(0, rows.nodes, rows.values)
+        return Weights(target=self.scale * factor, source=self.scale)
 
     def _layer(
         self, weights: Weights, targets: Tensor, given: Rows, added: Rows | None = None, share: float = 1
     ) -> Tensor:
         """The targets' rows of the weighted adjacency @ given + share * added."""
-        if can_take(given.values):
+        if can_take(given.values) and self._listing_pays(targets, given):
             return partial_sum(self._csr, weights, targets, given, added, share)
-        values = self._whole(given)
-        total = self._sum(values * weights.source).mul_(weights.target).addcmul_(values, weights.own)
+        if given.nodes is self.nodes:
+            scaled = given.values * weights.source
+        else:
+            scaled = given.values.new_zeros(len(self.nodes), given.values.shape[1])
+            self._add(scaled, given).mul_(weights.source)
+        total = self._sum(scaled).mul_(weights.target)
+        del scaled
+        if weights.own is not None:
+            assert given.nodes is self.nodes
+            total.addcmul_(given.values, weights.own)
         if added:
-            total.add_(self._whole(added), alpha=share)
+            self._add(total, added, share)
         return total if targets is self.nodes else total.index_select(0, targets)
+
+    def _listing_pays(self, targets: Tensor, given: Rows) -> bool:
+        """Whether to list the edges between `targets` and `given` first, which costs the same at any width."""
+        most_nodes_take_part = min(len(targets), len(given.nodes)) > len(self.nodes) / 2
+        is_large_and_narrow = len(self._csr[1]) > LARGE_ENTRIES and given.values.shape[1] <= NARROW
+        return not (most_nodes_take_part and is_large_and_narrow)
+
+    def _add(self, table: Tensor, rows: Rows, share: float = 1) -> Tensor:
+        if rows.nodes is self.nodes:
+            return table.add_(rows.values, alpha=share)
+        # With `alpha`, index_add_ takes seven times as long on a CPU.
+        return table.index_add_(0, rows.nodes, rows.values if share == 1 else rows.values * share)
 
 
 class _Hop(torch.autograd.Function):

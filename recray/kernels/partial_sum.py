@@ -22,7 +22,7 @@ class Weights(NamedTuple):
 
     target: Tensor
     source: Tensor
-    own: Tensor
+    own: Tensor | None = None
 
 
 @numba.njit(cache=True, parallel=True, fastmath={"contract"})
@@ -92,9 +92,10 @@ def partial_sum(
         added: What is added to the product, if anything.
         share: The factor of `added`.
     """
-    out, n_nodes = torch.empty(len(targets), given.values.shape[1]), len(weights.own)
+    out, n_nodes = torch.empty(len(targets), given.values.shape[1]), len(weights.source)
     indptr, indices = (part.numpy().view(np.uint32) for part in csr)
-    target, source, own = (part.numpy().ravel() for part in weights)
+    diagonal = torch.zeros(n_nodes) if weights.own is None else weights.own
+    target, source, own = (part.numpy().ravel() for part in (weights.target, weights.source, diagonal))
     nothing = Rows(targets[:0], out[:0])
     multiplied, summand = _slotted(given, n_nodes), _slotted(added or nothing, n_nodes)
     nodes, factor = targets.contiguous().numpy(), np.float32(share)

@@ -19,9 +19,11 @@ from tests.plain import dense_operator, same
 needs_dgl = pytest.mark.skipif(not DGL_IS_DECLARED, reason="DGL has no wheel for this platform")
 
 
-@pytest.fixture(params=["compiled", "torch's operations"])
-def either_path(request, monkeypatch):
-    if request.param != "compiled":
+@pytest.fixture(params=["compiled", "as on a large graph", "torch's operations"])
+def each_path(request, monkeypatch):
+    if request.param == "as on a large graph":
+        monkeypatch.setattr("recray.graph.propagation.LARGE_ENTRIES", 0)
+    if request.param == "torch's operations":
         monkeypatch.setattr("recray.graph.propagation.can_take", lambda values: False)
 
 
@@ -30,7 +32,7 @@ def random_pairs(seed):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("each_path")
 @given(seed=st.integers(0, 10_000), layers=st.integers(0, 4), width=st.sampled_from([1, 5, 32, 64, 115, 256]))
 def test_layer_mean_matches_dense_powers(kernel, seed, layers, width):
     torch.manual_seed(seed)
