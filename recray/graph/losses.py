@@ -114,15 +114,15 @@ class _InfoNCE(torch.autograd.Function):
         units, norms = _normalised_blocks([first] if first is second else [first, second], grid)
         grads = first.new_zeros(units.shape)
         loss = _sweep(units, grads, temperature, grid, asked)
-        # Back through the normalisation: only what is at right angles to a unit vector counts.
-        ctx.grads = grads.addcmul_(units, torch.linalg.vecdot(grads, units)[..., None], value=-1)
-        ctx.divisors, ctx.n_rows = norms * (temperature * grid.n_rows), grid.n_rows
+        ctx.n_rows = grid.n_rows
+        ctx.save_for_backward(grads, norms * (temperature * grid.n_rows))
         return loss / max(grid.n_rows, 1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        by_row = ctx.grads.transpose(1, 2)
-        scaled = torch.mul(by_row, (grad / ctx.divisors).transpose(1, 2), out=by_row.new_empty(by_row.shape))
+        grads, divisors = ctx.saved_tensors
+        by_row = grads.transpose(1, 2)
+        scaled = torch.mul(by_row, (grad / divisors).transpose(1, 2), out=by_row.new_empty(by_row.shape))
         first, *second = scaled.flatten(1, 2)[:, : ctx.n_rows]
         return first, second[0] if second else None, None, None, None
 
@@ -142,7 +142,7 @@ def _normalised_blocks(views: list[Tensor], grid: Blocks) -> tuple[Tensor, Tenso
 
 
 def _sweep(units: Tensor, grads: Tensor, temperature: float, grid: Blocks, asked: slice) -> Tensor:
-    """The summed loss. It adds the gradient of the unit vectors, times the temperature, to `grads`."""
+    """The summed loss. It adds each row's gradient, times its length and the temperature, to `grads`."""
     queries, keys, grad_queries, grad_keys = units[0], units[-1], grads[0], grads[-1]
     places = torch.arange(grid.depth * grid.count, device=units.device)
     real = (places < grid.n_rows).to(units.dtype).view(grid.depth, grid.count).T
@@ -165,4 +165,7 @@ def _sweep(units: Tensor, grads: Tensor, temperature: float, grid: Blocks, asked
             slopes.diagonal(low, 1, 2).sub_(1)
             grad_queries[some, rows].baddbmm_(slopes, keys[some])
             grad_keys[some].baddbmm_(slopes.mT, queries[some, rows])
+        # Back through the normalisation: only what is at right angles to a unit vector counts.
+        along = torch.linalg.vecdot(grads[:, some], units[:, some])
+        grads[:, some].addcmul_(units[:, some], along[..., None], value=-1)
     return loss

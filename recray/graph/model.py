@@ -68,7 +68,7 @@ class SmoothedContrastSettings(ContrastSettings):
 
 
 class GraphSettings(ContrastSettings):
-    """What a subclass of `GraphModel` may read, unless it has settings of its own.
+    """The base for the settings of your own `GraphModel`.
 
     Attributes:
         layers: Hops of propagation.

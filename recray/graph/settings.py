@@ -14,7 +14,6 @@ from recray.models.trainable_settings import TrainableSettings
 if TYPE_CHECKING:
     from recray.models.trainable import Model
 
-OWN_DEFAULTS = MODELS
 # The widest default vectors for a log of at most so many training events.
 WIDTHS = ((250_000, 256), (500_000, 128), (float("inf"), 64))
 # What a rival takes over where the user has changed it, so that the comparison is fair.
@@ -48,7 +47,7 @@ class ModelSettings(TrainableSettings):
 
     @model_validator(mode="after")
     def _fill_in_the_models_defaults(self) -> Self:
-        own_class = self.model_class.settings_class()
+        own_class = self._own_class()
         given = {key: value for key, value in self._values().items() if key in self.model_fields_set}
         checked = {}
         for key in given.keys() - own_class.model_fields.keys():
@@ -59,6 +58,14 @@ class ModelSettings(TrainableSettings):
         for key, value in (dict(own_class.model_validate(given)) | checked).items():
             (self.__dict__ if key in type(self).model_fields else self.model_extra)[key] = value
         return self
+
+    def _own_class(self) -> type[TrainableSettings]:
+        declared = self.model_class.settings_class()
+        if self.name in MODELS or not declared.__module__.startswith("recray."):
+            return declared
+        from recray.graph.custom_settings import with_every_key
+
+        return with_every_key(declared)
 
     def _values(self) -> dict[str, Any]:
         return {key: value for key, value in self if key != "name"}
@@ -71,7 +78,7 @@ class ModelSettings(TrainableSettings):
     @property
     def own(self) -> TrainableSettings:
         """The settings that the model reads, as an instance of its own settings class."""
-        own_class, values = self.model_class.settings_class(), self._values()
+        own_class, values = self._own_class(), self._values()
         return own_class.model_validate({key: values[key] for key in own_class.model_fields})
 
     @property

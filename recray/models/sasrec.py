@@ -96,6 +96,7 @@ class SASRec(Model):
     """Predicts each event of a history from the events before it."""
 
     settings: SASRecSettings
+    description = "a transformer that predicts the next item from the order of a history"
     reads_history = True
 
     def __init__(self, data: FitData, settings: SASRecSettings) -> None:

@@ -89,12 +89,14 @@ class Model(nn.Module):
         settings: An instance of the class that `settings` is annotated with.
 
     Attributes:
+        description: What it is, in a few words for the report.
         needs: What it reads from `data.extras`: any of "profiles", "factors", "triples" and "teacher".
         uses_added_edges: Whether it is given the voted edges.
         reads_history: Whether it scores from a history's order, and has no vector for each user.
     """
 
     settings: TrainableSettings
+    description: ClassVar[str] = "a trained model of your own"
     needs: ClassVar[tuple[str, ...]] = ()
     uses_added_edges: ClassVar[bool] = False
     reads_history: ClassVar[bool] = False

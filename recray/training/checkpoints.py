@@ -21,6 +21,7 @@ from recray.store import Entry
 from recray.training.loop import Checkpoint, Fitted, Training, Weights
 from recray.training.sharding import Shard
 
+FOLDER = "checkpoints"
 _PIECE = re.compile(r"epoch-(\d+)-([0-9a-f]+)-\d+-of-(\d+)")
 
 
@@ -42,7 +43,7 @@ class Checkpoints:
     """
 
     def __init__(self, entry: Entry, training: Training) -> None:
-        self.entry, self.folder = entry, entry.folder / "checkpoints"
+        self.entry, self.folder = entry, entry.folder / FOLDER
         self.training, self.layout = training, training.layout
         self.attempt = self.layout.shard.firsts(uuid.uuid4().hex[:12])
         self._last_saved: Entry | None = None
@@ -70,11 +71,6 @@ class Checkpoints:
             if self._all_agree(saved is not None) and saved is not None:
                 self.training.restore(saved)
                 return
-
-    def clear(self) -> None:
-        """Deletes every attempt's checkpoints. None is needed once the result is stored."""
-        with contextlib.suppress(FileError):  # another attempt is writing, and will clear the folder in its turn
-            self.folder.delete()
 
     def _all_agree(self, flag: bool) -> bool:
         return self.layout.shard.all_agree(flag, self.training.model.data.device)
@@ -107,6 +103,12 @@ class Checkpoints:
                 return None
             taken.append(slice(start - held.start, stop - held.start))
         return pieces[0] if name.n_pieces == self.layout.piece.size else _joined(pieces, taken)
+
+
+def clear_checkpoints(entry: Entry) -> None:
+    """Deletes every attempt's checkpoints. None is needed once the fit's `entry` holds its result."""
+    with contextlib.suppress(FileError):  # another attempt is writing, and will clear the folder in its turn
+        (entry.folder / FOLDER).delete()
 
 
 def _joined(pieces: list[Checkpoint], taken: list[slice]) -> Checkpoint:

@@ -17,9 +17,9 @@ from recray.graph.neighbour_sums import pick_kernel
 from recray.graph.settings import ModelSettings
 from recray.models.trainable import FitData
 from recray.store import Entry, Ref
-from recray.training.checkpoints import Checkpoints
-from recray.training.loop import Point, Training
-from recray.training.memory import keep_freed_memory
+from recray.training.checkpoints import Checkpoints, clear_checkpoints
+from recray.training.loop import Fitted, Point, Training
+from recray.training.memory import keep_freed_memory, release_freed_memory
 from recray.training.sharding import WHOLE, Shard
 from recray.training.status import Status, StatusWriter
 
@@ -88,6 +88,35 @@ def _set_up(fit: Fit, kernel: str, device: torch.device, shard: Shard) -> Traini
     )
 
 
+def _train(
+    training: Training, entry: Entry, on_epoch: OnEpoch | None, on_phase: Callable[[str], None]
+) -> tuple[Fitted, dict[str, Any]]:
+    """The result and the record. The model is freed on return, which makes room for storing them."""
+    checkpoints = Checkpoints(entry, training)
+    checkpoints.resume()
+    start, resumed_at = time.perf_counter(), training.epoch
+    while not training.done:
+        on_phase(f"epoch {training.epoch + 1} of at most {training.epochs}")
+        point = training.step(on_validation=lambda: on_phase(f"validating epoch {training.epoch}"))
+        if training.at_checkpoint and not training.done:
+            on_phase(f"saving epoch {training.epoch}")
+            checkpoints.save()
+        if on_epoch:
+            on_epoch(point | {"epochs": training.epochs})
+    on_phase("saving")
+    result, data = training.result(), training.model.data
+    return result, {
+        "kernel": pick_kernel(data.kernel, data.device, data.events.n_users + len(data.items)),
+        "device": data.device.type,
+        "workers": training.layout.shard.size,
+        "layout": training.layout.name,
+        "resumed_at": resumed_at,
+        "curve": training.curve,
+        "best_epoch": result.best_epoch,
+        "seconds": time.perf_counter() - start,
+    }
+
+
 def execute(
     fit: Fit,
     kernel: str,
@@ -108,36 +137,15 @@ def execute(
     """
     keep_freed_memory()
     on_phase("setting up")
-    training = _set_up(fit, kernel, device, shard)
-    checkpoints = Checkpoints(fit.entry, training)
-    checkpoints.resume()
-    start, resumed_at = time.perf_counter(), training.epoch
-    while not training.done:
-        on_phase(f"epoch {training.epoch + 1} of at most {training.epochs}")
-        point = training.step(on_validation=lambda: on_phase(f"validating epoch {training.epoch}"))
-        if training.at_checkpoint and not training.done:
-            on_phase(f"saving epoch {training.epoch}")
-            checkpoints.save()
-        if on_epoch:
-            on_epoch(point | {"epochs": training.epochs})
-    on_phase("saving")
-    result, data = training.result(), training.model.data
-    record = {
-        "kernel": pick_kernel(kernel, device, data.events.n_users + len(data.items)),
-        "device": device.type,
-        "workers": shard.size,
-        "layout": training.layout.name,
-        "resumed_at": resumed_at,
-        "curve": training.curve,
-        "best_epoch": result.best_epoch,
-        "seconds": time.perf_counter() - start,
-    }
+    result, record = _train(_set_up(fit, kernel, device, shard), fit.entry, on_epoch, on_phase)
     if shard.is_first:
         if not fit.entry.find():  # a parallel trial may have stored it, and others may be using that result
             fit.record.save(record)
             fit.entry.save(result)
-        checkpoints.clear()
+        clear_checkpoints(fit.entry)
+    del result
     fit.events.forget()
+    release_freed_memory()
 
 
 def train_on_worker(fits: list[Fit], kernel: str, status: Location, shard: Shard, device: torch.device) -> None:

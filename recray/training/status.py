@@ -32,9 +32,8 @@ class Status:
 def read_status(file: Location) -> Status | None:
     """What `file` last said, or None if nothing has been written."""
     try:
-        written = json.loads(file.read())
-        return Status(written["fit"], written["text"])
-    except (OSError, ValueError, KeyError):
+        return Status(**json.loads(file.read()))
+    except (OSError, ValueError):
         return None
 
 
@@ -81,5 +80,5 @@ class StatusWriter(event.Listener):
                 status = replace(status, text=f"{status.text} ({COMPILING})")
             if status and status != written:
                 with contextlib.suppress(OSError):  # a fault of the store is reported where it matters
-                    self.file.write(json.dumps(asdict(status) | {"epoch": 0, "epochs": 0}))
+                    self.file.write(json.dumps(asdict(status)))
                 written = status

@@ -96,6 +96,7 @@ def test_the_flags_say_what_a_model_can_do():
     classes = {name: ModelSettings(name=name).model_class for name in MODELS}
     assert [name for name, model in classes.items() if model.uses_added_edges] == ["votegcl"]
     assert [name for name, model in classes.items() if model.reads_history] == ["sasrec"]
+    assert len({model.description for model in classes.values()}) == len(MODELS)
     assert LightGCN.shards_by_columns
     assert not type("Subclass", (LightGCN,), {}).shards_by_columns
 
@@ -127,6 +128,15 @@ def test_an_edit_to_a_users_model_or_what_it_builds_on_changes_its_key(write_mod
         before = ModelSettings(name="my_model:Mine").key
         write_module(name, f"{source}EDITED = True\n")
         assert (ModelSettings(name="my_model:Mine").key != before) == (name != "unrelated")
+
+
+@pytest.mark.parametrize(("base", "l2"), [("model:GraphModel", 0), ("model:Model", 0), ("models.mf:MF", 0.01)])
+def test_a_users_model_with_no_settings_class_may_read_every_key(write_module, base, l2):
+    module, name = base.split(":")
+    write_module("my_model", f"from recray.graph.{module} import {name}\nclass Mine({name}): pass\n")
+    own = ModelSettings(name="my_model:Mine", dropout="0.3").own
+    assert (own.dropout, own.noise, own.l2) == (0.3, 0, l2)
+    assert {"name", *own.model_dump()} == set(ModelSettings.known_keys())
 
 
 def test_the_examples_in_the_docs_train(write_module):

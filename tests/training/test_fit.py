@@ -10,7 +10,7 @@ from benchmarks.workers import Log, stored_fit
 from recray.base import codec
 from recray.base.files import Location
 from recray.store import Store
-from recray.training.checkpoints import Checkpoints
+from recray.training.checkpoints import Checkpoints, clear_checkpoints
 from recray.training.fit import execute, missing
 from recray.training.status import COMPILING, Status, StatusWriter, read_status
 from tests.graph.toy import CPU, EDGES, EVENTS, TARGETS, finish, settings_of, training
@@ -70,7 +70,7 @@ def test_saving_resuming_and_clearing_at_once_raise_nothing(new_fit):
         saving = pool.submit(keep_saving)
         while not saving.done():
             reader.resume()
-            reader.clear()
+            clear_checkpoints(fit.entry)
         saving.result()
     writer.training.step()
     writer.save()

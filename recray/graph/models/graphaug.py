@@ -30,6 +30,7 @@ class GraphAug(ContrastModel):
     """Learns which edges to keep in the contrast's two views."""
 
     settings: GraphAugSettings
+    description = "a graph model that learns which edges to keep in two contrasted views"
 
     def __init__(self, data: FitData, settings: GraphAugSettings) -> None:
         super().__init__(data, settings)

@@ -30,6 +30,7 @@ def rebuilt(users: np.ndarray, items: np.ndarray) -> sparse.csr_array:
 class GraphDA(LightGCN):
     """LightGCN over the graph that its teacher, a trained LightGCN, suggests."""
 
+    description = "a graph model over the nearest pairs of a trained LightGCN"
     needs = ("teacher",)
     shards_by_columns = True
 

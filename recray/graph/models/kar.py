@@ -14,6 +14,7 @@ SHARED_EXPERTS, OWN_EXPERTS, EXPERT_WIDTH = 2, 5, 32
 class KAR(ProfiledModel):
     """Users and items each have a gate and some experts of their own, and share the other experts."""
 
+    description = "a graph model with LLM-written knowledge added to its vectors"
     needs = ("factors",)
 
     def __init__(self, data: FitData, settings: LightEncoderSettings) -> None:

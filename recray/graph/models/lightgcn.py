@@ -51,4 +51,5 @@ class LightGCN(LightEncoder):
     """The encoder under BPR alone."""
 
     settings: LightGCNSettings
+    description = "a graph model that averages each user's and item's vector with its neighbours'"
     shards_by_columns = True

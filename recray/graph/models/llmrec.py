@@ -19,6 +19,7 @@ KEPT_SHARE = 0.3  # of those triples' losses
 class LLMRec(ProfiledModel):
     """Its "triples" are rows of a user, an item that the LLM expects them to like, and one that it doesn't."""
 
+    description = "a graph model with LLM-written profiles and LLM-picked examples"
     needs = ("profiles", "triples")
 
     def __init__(self, data: FitData, settings: LightEncoderSettings) -> None:

@@ -17,6 +17,7 @@ class MF(BprModel):
     """A free vector for each user and item."""
 
     settings: MFSettings
+    description = "matrix factorisation, which learns a vector for each user and item"
     shards_by_columns = True
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class NGCF(BprModel):
     """Each layer maps a node plus its neighbours, and a node times its neighbours."""
 
     settings: NGCFSettings
+    description = "a graph model with learnt weights between its layers"
 
     def __init__(self, data: FitData, settings: NGCFSettings) -> None:
         super().__init__(data, settings)

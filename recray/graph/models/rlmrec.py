@@ -47,6 +47,7 @@ class RLMRecCon(ProfiledModel, ContrastModel):
     """Maps profiles to the model's width, and contrasts them with the nodes' vectors."""
 
     settings: RLMRecConSettings
+    description = "a graph model that is trained to agree with LLM-written profiles"
 
     def __init__(self, data: FitData, settings: RLMRecConSettings) -> None:
         super().__init__(data, settings)
@@ -81,6 +82,7 @@ class RLMRecGen(ProfiledModel, ContrastModel):
     """Masks some nodes' inputs, and rebuilds their profiles from their outputs."""
 
     settings: RLMRecGenSettings
+    description = "a graph model that is trained to rebuild LLM-written profiles"
 
     def __init__(self, data: FitData, settings: RLMRecGenSettings) -> None:
         super().__init__(data, settings)

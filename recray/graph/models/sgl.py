@@ -26,6 +26,7 @@ class SGL(LightEncoder, ContrastModel):
     """LightGCN, with a contrast between two thinned graphs."""
 
     settings: SGLSettings
+    description = "a graph model that contrasts two copies of the log that each lack some events"
     shards_by_columns = True
 
     def batches(self) -> Iterable[Batch]:

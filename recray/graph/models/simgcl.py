@@ -63,6 +63,7 @@ def mean(layers: list[Tensor]) -> Tensor:
 class SimGCL(NoisyModel):
     """A clean pass serves BPR, and two noisy ones are contrasted."""
 
+    description = "a graph model that contrasts two noisy passes"
     shards_by_columns = True
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class VoteGCL(ContrastModel):
     """The objective. The classes below join it to an encoder."""
 
     settings: VoteSettings
+    description = "a graph model that contrasts the log with and without the added edges"
     uses_added_edges = True
 
     @classmethod

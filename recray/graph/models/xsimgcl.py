@@ -20,6 +20,7 @@ class XSimGCL(NoisyModel):
     """SimGCL with one pass in place of three."""
 
     settings: XSimGCLSettings
+    description = "a graph model that contrasts a noisy pass with its own first layer"
     shards_by_columns = True
 
     def encode(self, graph: Graph, rows: Tensor) -> Tensor:

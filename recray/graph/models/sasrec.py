@@ -1,3 +1,0 @@
-"""SASRec's former place."""
-
-import recray.models.sequences  # noqa: F401
