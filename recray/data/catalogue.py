@@ -15,7 +15,7 @@ from recray.base.errors import InputError
 from recray.data import facts, ids, names, values
 from recray.data.columns import Clue, cells_are, described, find_by_name, given_columns, require_roles, those_present
 from recray.data.formats import sheets
-from recray.data.headers import Table, locate
+from recray.data.headers import MOSTLY, Table, locate
 from recray.data.rules import Rules
 from recray.data.settings import DataSettings
 from recray.data.sheet import Column, plain_name
@@ -27,7 +27,17 @@ _ATTRIBUTE, _FLAG = "attribute ", "flag "  # before a label, so that it can't be
 _NOT_THE_TITLE = (
     r"(?!.*\b(brand|categ|author|artist|vendor|suppl|manufa|publish|depart|group|type|colou?r|file|seller))"
 )
+_PHRASE = re.compile(r"(?=.*[^\W\d]{3}).{1,99} .{1,99}")
 _worded = cells_are(re.compile(r"[^\W\d]").search)
+
+
+def _reads_as_titles(table: Table, at: int) -> bool:
+    """Short phrases that nearly all differ."""
+    cells = table.cells(at)
+    phrases = table.mostly(at, _PHRASE.fullmatch) and not table.mostly(at, values.is_time)
+    return phrases and len(set(cells)) > MOSTLY * len(cells)
+
+
 _ITEM_CLUES = {
     "title": [
         Clue(names.TITLE),
@@ -35,6 +45,7 @@ _ITEM_CLUES = {
         Clue(names.TEXT),
         Clue([name for name in names.ITEM if not name.endswith("id")], fits=cells_are(re.compile(" ").search)),
         Clue(words=r"\bdesc(ription)?$", fits=_worded, first=True),
+        Clue(words=rf"^{_NOT_THE_TITLE}", fits=_reads_as_titles, first=True),
     ],
     "categories": [Clue(names.CATEGORIES), Clue(words=r"\b(categor(y|ies)|genres?)( name)?$", first=True)],
 }
@@ -89,7 +100,7 @@ def _id_column(table: Table, id_names: Sequence[str], known: pd.Index) -> int | 
     if named:
         best = max(map(share_known, named))
         return next(at for at in named if share_known(at) >= best / 2)
-    fitting = [at for at, name in enumerate(plain) if share_known(at) > 0.5]
+    fitting = [at for at, name in enumerate(plain) if share_known(at) >= 0.5]
     labelled = [at for at in fitting if plain[at] and not plain[at].startswith("unnamed")] or fitting
     return labelled[0] if len(labelled) == 1 else None
 
@@ -159,11 +170,10 @@ def _read_part(table: Table, request: _Request, known: pd.Index) -> tuple[pd.Dat
     frame = pd.DataFrame({role: _text(role, column) for role, column in table.read(roles).items()})
     if flags:
         categories, flagged = np.array(request.flags), (frame[list(flags)] == "1").to_numpy()
-        frame = frame.drop(columns=list(flags)).assign(
-            categories=[CATEGORY_SEPARATOR.join(categories[f]) for f in flagged]
-        )
-    header_again = frame["id"] == table.label(roles["id"]) if table.header and table.header[roles["id"]] else False
-    return frame[(frame["id"] != "") & ~np.asarray(header_again)], roles
+        frame = frame.drop(columns=list(flags))
+        frame["categories"] = [CATEGORY_SEPARATOR.join(categories[row]) for row in flagged]
+    id_label = table.header[roles["id"]].strip() if table.header else ""  # met again where files were pasted together
+    return frame[~frame["id"].isin(["", id_label])], roles
 
 
 def _attribute_kinds(cells: Mapping[str, pd.Series], request: _Request) -> dict[str, str]:

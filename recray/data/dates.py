@@ -21,7 +21,7 @@ CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?(?: ?(
 YEARS = 1678, 2261  # that nanoseconds can hold
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their number of digits
 _DAY_MONTH = r"^(?P<first>\d{1,2})[./ -] ?(?P<second>\d{1,2})(?:[./-]|,? ) ?(?P<year>\d{4}|\d{2})\b,?(?P<rest>.*)$"
-_HAS_DATE = r"\d\D+\d+\D+\d|\d\W*\pL{3,}\W*\d|\pL{3,}\W+(\d+\pL*\W+\d|\d{4})|^\d{4}[/-]\d\d?$|^\d{8}T"
+_HAS_DATE = r"\d\D+\d+\D+\d|\d\W*\pL{3,}\W*\d|\pL{3,}\W+(\d+\pL*\W+\d|\d{4})|^\d{4}[/-]\d\d?$|^\d{8}[T ]"
 _FORMS = "ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed"  # the last is the slow one
 _TRIAL_ROWS = 100
 
@@ -51,6 +51,14 @@ def _from_compact(given: np.ndarray) -> np.ndarray | None:
     codes, distinct = pd.factorize(given)
     stamps = pd.to_datetime(distinct.astype(str), format=_COMPACT[len(least)], errors="coerce")
     return None if stamps.hasnans else stamps.as_unit("ns").asi8[codes]
+
+
+def end_in_years(numbers: np.ndarray) -> bool:
+    """Whether `numbers` are like 31012024, which would pass for a counter and sort by its day."""
+    numbers = numbers[numbers != 0]
+    years, day_and_month = numbers % 10_000, numbers // 10_000
+    plausible = (years >= 1990) & (years <= 2100) & (day_and_month >= 101) & (day_and_month <= 3112)
+    return bool(len(numbers) and plausible.all())
 
 
 def _from_counts(whole: np.ndarray, fraction: np.ndarray | None) -> np.ndarray:
@@ -146,9 +154,8 @@ def from_dates(column: Column, text: pa.Array, day_first: bool | None) -> np.nda
         text: Its cells, trimmed, and null where blank.
         day_first: The order in 01/02/2024. If it is None, some value must tell.
     """
-    if text[:_TRIAL_ROWS].null_count or pc.ends_with(text[:_TRIAL_ROWS], "UTC").true_count:
-        text = pc.replace_substring(text, " UTC", "Z")
-    if (standard := from_standard(text)) is not None:
+    in_utc = pc.ends_with(text.drop_null()[:1], " UTC").true_count
+    if (standard := from_standard(pc.replace_substring(text, " UTC", "Z") if in_utc else text)) is not None:
         return standard
     coded = text.dictionary_encode(null_encoding="encode")
     spelt, codes = coded.dictionary, coded.indices.to_numpy()

@@ -14,7 +14,6 @@ from recray.data.json_tables import json_sheet
 from recray.data.settings import is_frame
 from recray.data.sheet import Sheet
 from recray.data.sources import Part
-from recray.data.typed import cell_text as cell_text
 from recray.data.typed import frame_sheet, parquet_sheet, workbook_sheets
 
 _PARQUET = b"PAR1"

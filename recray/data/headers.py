@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,8 +19,12 @@ from recray.data.sheet import Column, Sheet, plain_name
 MAX_PREAMBLE = 30  # rows above a header
 MOSTLY = 0.8
 _JUDGED_CELLS = 200
+_DIGIT = re.compile(r"\d")
 _FOOTER_ROWS = 5
-_FOOTER = re.compile(r"(?i)((grand|sub) ?)?(totals?|sum|summe|gesamt|totaal|totale)\W*|\(\d+ rows?( affected)?\)|```")
+_FOOTER = re.compile(
+    r"(?i)((grand|sub) ?)?(totals?|sum|summe|gesamt|totaal|totale) ?(\(.*\)|:.*|\W*)"
+    r"|\(\d+ rows?( affected)?\)|```"
+)
 
 
 @dataclass(frozen=True)
@@ -82,14 +86,16 @@ class Table:
 
 
 def _without_footer(columns: list[Column]) -> np.ndarray:
-    """Flags all rows but those at the end that start with a word like Total and hold only numbers besides."""
+    """Flags all rows but the footers at the end: a lone sentence, or a word like Total with only numbers beside it."""
     keep = np.ones(len(columns[0].values), bool)
     start = max(len(keep) - _FOOTER_ROWS, 0)
     ends = [values.texts(Column(column.values[start:], column.file, column.label)).to_pylist() for column in columns]
     for at, row in reversed(list(enumerate(zip(*ends, strict=True), start))):
         cells = [cell for cell in row if cell]
         if cells:
-            if not _FOOTER.fullmatch(cells[0]) or (cells[1:] and values.share_of_numbers(cells[1:]) < 1):
+            note = len(row) > 1 and cells == [row[0]] and row[0].count(" ") >= 2
+            total = _FOOTER.fullmatch(cells[0]) and (len(cells) == 1 or values.share_of_numbers(cells[1:]) == 1)
+            if not (note or total):
                 break
             keep[at] = False
     return keep
@@ -99,15 +105,38 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
+def _commonest(numbers: Iterable[int]) -> int:
+    """A tie goes to the largest."""
+    counts = Counter(numbers)
+    return max(counts, key=lambda number: (counts[number], number))
+
+
 def _is_value(cell: str) -> bool:
     return values.number_in(cell.strip()) is not None or is_date(cell.strip())
 
 
-def _words_above_numbers(below: Table, row: list[str]) -> bool:
-    """Whether `row` is a header of unusual names."""
-    numeric = [at for at in range(len(row)) if below.mostly(at, re.compile(r"\d").search)]
-    worded = [at for at in numeric if row[at].strip().lower() not in values.BLANKS and not re.search(r"\d", row[at])]
+def _all_have_digits(row: list[str]) -> bool:
+    return all(_DIGIT.search(cell) for cell in row if cell.strip())
+
+
+def _words_above_numbers(table: Table) -> bool:
+    """Whether the table's supposed header is one, though its names are unusual."""
+    row = [cell.strip().lower() for cell in table.header or []]
+    numeric = [at for at in range(len(row)) if table.mostly(at, _DIGIT.search)]
+    worded = [at for at in numeric if row[at] not in values.BLANKS and not _DIGIT.search(row[at])]
     return len(worded) > len(numeric) / 2
+
+
+def _headed(sheet: Sheet, at: int, width: int) -> Table:
+    header = sheet.head[at] + [""] * (width - len(sheet.head[at]))
+    return Table(sheet, header, skip=at + 1, width=len(header))
+
+
+def _count_names(row: list[str], own: Collection[str]) -> int:
+    """How many usual column names, or of the settings' `own`, a row has. One that is half numbers has none."""
+    if sum(map(_is_value, row)) * 2 >= _filled(row):
+        return 0
+    return len({plain_name(cell) for cell in row if is_usual_name(cell) or plain_name(cell) in own})
 
 
 def locate(sheet: Sheet, given: Collection[str] = ()) -> Table:
@@ -118,30 +147,25 @@ def locate(sheet: Sheet, given: Collection[str] = ()) -> Table:
         raise InputError(f"{sheet.name} is empty.")
     if sheet.named:
         return Table(sheet, head[0], skip=1, width=len(head[0]))
-    lengths = Counter(len(head[at]) for at in filled)
-    width = max(lengths, key=lambda length: (lengths[length], length))
-    usual_fill = Counter(_filled(head[at]) for at in filled).most_common(1)[0][0]
-    full = [at for at in filled if _filled(head[at]) >= min(usual_fill, 2)]
+    width = _commonest(len(head[at]) for at in filled)
+    least_fill = min(_commonest(_filled(head[at]) for at in filled), 2)
+    full = [at for at in filled if _filled(head[at]) >= least_fill]
     uncommented = [at for at in full if not head[at][0].startswith("# ")] or full
 
     own = {plain_name(name) for name in given if not name.isdecimal() and name != "none"}
-    names = {
-        at: len({plain_name(cell) for cell in head[at] if is_usual_name(cell) or plain_name(cell) in own})
-        for at in filled[:MAX_PREAMBLE]
-        if sum(map(_is_value, head[at])) * 2 < _filled(head[at])
-    }
-    best = max(names, key=lambda at: (names[at], at in full), default=None)
-    if best is not None and names[best]:
-        header = head[best] + [""] * (width - len(head[best]))
-        named = Table(sheet, header, skip=best + 1, width=len(header))
+    names = {at: _count_names(head[at], own) for at in filled[:MAX_PREAMBLE]}
+    best = max(names, key=lambda at: (names[at], at in full))
+    named = _headed(sheet, best, width)
+    if names[best] > 1:
+        return named
+    if names[best] == 1 and not any(map(_is_value, head[best])):  # one name may be a word in a title, or an id
         starts_a_block = best == uncommented[0] or best - 1 not in filled
-        stands_out = starts_a_block or _words_above_numbers(named, header)
-        if names[best] > 1 or (stands_out and not any(map(_is_value, header))):
+        if starts_a_block or _words_above_numbers(named):
             return named
+
     first = next((at for at in uncommented if len(head[at]) == width), uncommented[0])
-    below = Table(sheet, head[first] + [""] * (width - len(head[first])), skip=first + 1, width=width)
-    if _words_above_numbers(below, head[first]):
-        return below
-    # What stands above a table with no header is data too, unless it reads as a title.
-    start = next(at for at in uncommented if at == first or all(re.search(r"\d", c) for c in head[at] if c.strip()))
+    if _words_above_numbers(unusual := _headed(sheet, first, width)):
+        return unusual
+    # Shorter rows above a table with no header are data too, unless they read as a title.
+    start = next(at for at in uncommented if at == first or _all_have_digits(head[at]))
     return Table(sheet, None, skip=start, width=width)

@@ -12,7 +12,8 @@ from recray.data.catalogue import MAX_TEXT, category_lists
 from recray.data.readers import Rows
 from recray.data.sheet import plain_name
 
-_AGREEING = 0.7  # of an item's later rows, with its first
+_AGREEING = 0.6  # of an item's rows, with the one before
+_JUDGED_ROWS = 500_000
 
 
 def _first_rows(rows: Rows, is_like: np.ndarray) -> np.ndarray:
@@ -25,14 +26,13 @@ def _first_rows(rows: Rows, is_like: np.ndarray) -> np.ndarray:
     return liked[np.unique(log.items[liked], return_index=True)[1]]
 
 
-def _is_of_the_item(items: np.ndarray, codes: np.ndarray, n_items: int) -> bool:
-    """Whether an item's rows agree in a text. A review's title, or a customer's name, changes from row to row."""
-    items, codes = items[codes >= 0], codes[codes >= 0]
-    one_text = np.full(n_items, -1)
-    one_text[items] = codes
-    described = np.count_nonzero(one_text >= 0)
-    agreeing = np.count_nonzero(one_text[items] == codes) - described
-    return bool(agreeing >= _AGREEING * (len(items) - described) and codes.any())
+def _is_of_the_item(items: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether an item's text seldom changes from one of its rows to the next, as a review's or a customer's would."""
+    rows = np.flatnonzero(codes >= 0)[:_JUDGED_ROWS]
+    rows = rows[np.argsort(items[rows], kind="stable")]
+    same_item, same_text = np.diff(items[rows]) == 0, np.diff(codes[rows]) == 0
+    several_texts = codes.max(initial=0) > 0
+    return bool(several_texts and np.sum(same_item & same_text) >= _AGREEING * same_item.sum())
 
 
 def items_in_log(rows: Rows, is_like: np.ndarray, given: Collection[str]) -> pd.DataFrame:
@@ -49,7 +49,7 @@ def items_in_log(rows: Rows, is_like: np.ndarray, given: Collection[str]) -> pd.
     first = _first_rows(rows, is_like)
     frame = pd.DataFrame(index=pd.Index(log.item_ids[log.items[first]], dtype=object))
     for role, (codes, texts) in rows.texts.items():
-        if role in given or _is_of_the_item(log.items, codes, len(log.item_ids)):
+        if role in given or _is_of_the_item(log.items, codes):
             found = np.append(texts, "")[codes[first]]
             frame[role] = pd.Series([text[:MAX_TEXT] for text in found], frame.index, dtype=object)
     if "categories" in frame:

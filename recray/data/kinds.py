@@ -40,17 +40,18 @@ class Kind:
 PURCHASE = Kind(
     1,
     r"(purchase|buy|bought|order|transaction|sale|sold|paid|payment|invoice|conversion|book(ed|ing)|rent|subscribe"
-    r"|like|love|upvote|thumbs? ?up|star|rate|rating|review|comment|follow|play|watch|read|listen|stream|download"
+    r"|like|love|positive|upvote|thumbs? ?up|star|rate|rating|review|comment|follow|play|watch"
+    r"|read|listen|stream|download"
     r"|install|finish|complete|deliver|shipped|dispatch|fulfill|approve|confirm|success|processing|pending)(s|d|ed)?",
 )
 _KINDS = (  # the first that fits counts, so `remove_from_cart` is a removal and `view_cart` a view
     Kind(1, r"partial(ly)? (refund|return)(ed)?"),
-    Kind(-1, r"(remov|delet)\w*|un(save|fav|wish|bookmark|cart)\w*", Undoing.REMOVAL),
+    Kind(-1, r"(remov|delet)\w*|un(save|fav|wish|bookmark|cart)\w*|skip(ped)?", Undoing.REMOVAL),
     Kind(-1, r"(return|refund|void)(s|ed)?|cancel\w*|chargeback|reversal|credit note|failed|declined", Undoing.RETURN),
     Kind(
         -1,
         r"(dislike|unlike|unstar|unfollow|unsubscribe|uninstall|downvote|hate|block|dismiss|reject)(s|d|ed)?"
-        r"|hide|hidden|skip(ped)?|thumbs? ?down|not ?(interested|liked?)",
+        r"|hide|hidden|negative|thumbs? ?down|not ?(interested|liked?)",
         Undoing.DISLIKE,
     ),
     Kind(0, r"impressions?|shown|exposure|(no|not|non) ?click(ed)?"),

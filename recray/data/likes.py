@@ -10,9 +10,9 @@ import pandas as pd
 
 from recray.base.errors import InputError
 from recray.data import names
-from recray.data.cleaning import in_time_order
 from recray.data.kinds import PURCHASE, Undoing, kind_of
 from recray.data.log import Log
+from recray.data.ordering import in_time_order
 from recray.data.readers import Rows
 from recray.data.rules import Rules
 from recray.data.sheet import plain_name
@@ -220,8 +220,10 @@ def judge(rows: Rows, rules: Rules, seed: int) -> Events:
     log, nowhere = _weighted(rows.log, rules), np.zeros(len(rows.log.users), bool)
     left_out, undoes = _by_type(log, rules)
     returns, of_earlier = _returns(rows, undoes)
-    negative = undoes > 0
     undoes[returns] = np.where(of_earlier[returns], Undoing.RETURN, Undoing.REMOVAL)
+    if rows.disliked is not None:
+        undoes[rows.disliked] = Undoing.DISLIKE
+    negative = undoes > 0
     low, unrated = _low_ratings(log, rules), _unrated_in_grid(log)
     if not _says_clicked(log):  # not clicking again is no change of mind
         undoes[low] = Undoing.DISLIKE

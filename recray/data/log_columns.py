@@ -13,10 +13,12 @@ from recray.data.dates import is_clock
 from recray.data.headerless import KEY, check_counts, find_by_position
 from recray.data.headers import Table
 from recray.data.kinds import MAX_TYPES, is_event_type, kind_of
-from recray.data.sheet import Column, plain_name
+from recray.data.sheet import Column, plain_name, words_of
 
 DATE_PARTS = "year", "month", "day", "hour", "minute", "second"
 _DISTINCT_FROM = 100  # rows, for "every value differs" to be evidence
+_NARROW = 5  # columns: a log that says nothing of the item itself
+_SIGNED_BY_NATURE = r"\b(id|code|lat|lon|lng|x|y)\b|itude|zone|offset|profit|margin|disc|temp|delta|diff|change|balance"
 _FLAG = re.compile(r"(?i)[01](\.0)?|true|false|yes|no|[tfyn]")
 
 
@@ -46,6 +48,7 @@ def _holds_baskets(table: Table, at: int) -> bool:
     return len(table.cells(at)) * 2 >= len(table.sheet.head) - table.skip
 
 
+_holds_flags = cells_are(_FLAG.fullmatch)
 _worded = cells_are(re.compile(r"[^\W\d]").search)
 _CLUES = {
     "user": [Clue(names.USER)],
@@ -62,11 +65,17 @@ _CLUES = {
     "rating": [
         Clue(names.RATING, fits=_numeric),
         Clue(words=r"^(?!.*\b(av|mean|total|num|count|age|imdb)).*\b(rating|stars|review score)$", fits=_numeric),
+        Clue(names.LIKE_FLAGS, fits=_holds_flags),
         Clue(["rating", "stars"]),  # to be refused
     ],
-    "weight": [Clue(names.QUANTITY, fits=_numeric), Clue(words=r"\b(quantity|qty)$", fits=_numeric, first=True)],
+    "weight": [
+        Clue(names.QUANTITY, fits=_numeric),
+        Clue(words=r"\b(quantity|qty)$", fits=_numeric, first=True),
+        Clue(["weight"], fits=lambda table, at: table.width <= _NARROW and table.is_numeric(at)),  # else in kilograms
+    ],
     "basket": [Clue(names.BASKET, fits=_holds_baskets, first=True)],
-    "returned": [Clue(names.RETURNED, fits=cells_are(_FLAG.fullmatch), first=True)],
+    "returned": [Clue(names.RETURNED, fits=_holds_flags, first=True)],
+    "disliked": [Clue(names.DISLIKE_FLAGS, fits=_holds_flags, first=True)],
     "price": [Clue(names.PRICE, fits=Table.is_numeric, first=True)],
     "amount": [Clue(names.AMOUNT, fits=Table.is_numeric, first=True)],
     "title": [Clue([*names.ITEM_BY_TITLE, "movietitle", "title", "description", "name"], fits=_worded, first=True)],
@@ -115,7 +124,22 @@ def _check_item(table: Table, roles: Mapping[str, int]) -> None:
                 raise doubt(table, [roles["item"], at], "item", f"Set {KEY}.item.")
 
 
-def _by_name(table: Table, given: Mapping[str, str | None]) -> dict[str, int]:
+def _check_signs(table: Table, roles: Mapping[str, int]) -> None:
+    """Where no column says which rows are no likes, one that is sometimes negative may be saying so."""
+    for at in range(table.width):
+        cells = [] if at in roles.values() else table.cells(at)
+        negative = sum(bool(re.fullmatch(r"-[1-9]\d*([.,]\d\d?)?", cell)) for cell in cells)
+        mixed = 0 < negative < len(cells) and not re.search(_SIGNED_BY_NATURE, words_of(table.label(at)))
+        if mixed and table.mostly(at, re.compile(r"-?\d+([.,]\d\d?)?").fullmatch):
+            label = table.label(at)
+            raise InputError(
+                f"{table.sheet.name}: column {label} has negative values, which may mark dislikes or returns. "
+                f"If so, set {KEY}.rating, {KEY}.weight (a quantity) or {KEY}.amount to {label!r}. "
+                f"If not, set {KEY}.rating=none."
+            )
+
+
+def _by_name(table: Table, given: Mapping[str, str | None], *, side_file: bool) -> dict[str, int]:
     roles = find_by_name(table, KEY, _CLUES, given)
     if "user" not in roles and "basket" in roles:
         raise InputError(
@@ -125,6 +149,9 @@ def _by_name(table: Table, given: Mapping[str, str | None]) -> dict[str, int]:
     require_roles(table, KEY, roles, ("user", "item"))
     if given.get("item") is None:
         _check_item(table, roles)
+    judged = any(role in roles or given.get(role) for role in ("rating", "weight", "type", "amount"))
+    if not judged and not side_file:
+        _check_signs(table, roles)
     return _with_whole_time(table, roles, time_given=given.get("time") is not None)
 
 
@@ -140,7 +167,7 @@ def read_columns(table: Table, given: Mapping[str, str | None], *, side_file: bo
     forced = given.get("item") == sequences.REST
     if forced or (given.get("item") is None and sequences.is_adjacency(table, expected=adjacency)):
         return LogColumns(sequences.read_adjacency(table), {table.label(0): "user", "the rest": "item"})
-    roles = _by_name(table, given) if table.header else find_by_position(table, given)
+    roles = _by_name(table, given, side_file=side_file) if table.header else find_by_position(table, given)
     require_roles(table, KEY, roles, ("user", "item"))
     columns = table.read(roles)
     if sequences.holds_lists(table, roles["user"], roles["item"]):

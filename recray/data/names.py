@@ -7,6 +7,10 @@ def _each(names: str) -> list[str]:
     return names.split()
 
 
+def _flags_of(facts: str) -> list[str]:
+    return [lead + fact for fact in facts.split() for lead in ("is", "")]
+
+
 def _ids_of(things: str) -> list[str]:
     endings = "id", "", "no", "number", "code", "key", "idx", "uuid", "ref", "sku"
     return [thing + ending for ending in endings for thing in things.split()]
@@ -34,13 +38,18 @@ TIME = [
         for when in ("timestamp", "datetime", "time", "date")
     ],
 ]
-CLICK_FLAGS = _each("isclick clicked click label")  # whose 0 says that nothing happened
-RATING = _each("rating overall stars isclick score ratings clicked click label liked islike like thumbs thumb vote")
+_HAPPENED = _flags_of("purchased bought watched converted relevant")
+CLICK_FLAGS = [*_each("isclick clicked click label isclicked"), *_HAPPENED]  # whose 0 says that nothing happened
+LIKE_FLAGS = [*_flags_of("liked thumbsup votedup recommended clicked"), *_HAPPENED]
+DISLIKE_FLAGS = _flags_of("dislike disliked hate thumbsdown notinterested")
+RATING = _each(
+    "rating overall stars isclick score ratings clicked click label liked islike like thumbs thumb vote feedback"
+)
 SURE_TYPE = [
     *_each("eventtype eventname actiontype behaviortype behaviourtype interactiontype"),
     *_each("event action behavior behaviour"),
 ]
-TYPE = [*SURE_TYPE, *_each("interaction activity activitytype transactiontype feedback type kind")]
+TYPE = [*SURE_TYPE, *_each("interaction activity activitytype transactiontype feedback reaction type kind")]
 STATUS = _each("orderstatus status financialstatus paymentstatus")
 QUANTITY = [
     *_each("quantity qty lineitemquantity orderquantity quantityordered qtyordered units unitssold"),
@@ -49,7 +58,7 @@ QUANTITY = [
 BASKET = [*_ids_of("basket invoice order receipt transaction cart session visit"), "usersession"]
 PRICE = _each("price unitprice itemprice productprice lineitemprice priceeach saleprice")
 AMOUNT = _each("salesvalue linetotal lineamount sales salesamount amount revenue totalprice")  # of a whole row
-RETURNED = [lead + word for word in _each("return returned refund refunded cancelled canceled") for lead in ("is", "")]
+RETURNED = _flags_of("return returned refund refunded cancelled canceled")
 TITLE = _each("title movietitle name itemname productname lineitemname")
 TEXT = _each("text description producttype")  # which stand in for a title
 CATEGORIES = _each("categories genres category genre class productcategory maincategory tag tags")

@@ -39,6 +39,7 @@ class Rows:
         guest_ids: The spellings of nobody that were met.
         returned: Flags the rows that a negative quantity or price marks as returns.
         flagged: Flags the rows that the `returned` column marks.
+        disliked: Flags the rows that the `disliked` column marks.
         prices: Each row's price for one unit, or NaN.
         texts: For `title` and `categories`, each row's place among the distinct texts, and those texts.
     """
@@ -51,6 +52,7 @@ class Rows:
     guest_ids: list[str] = field(default_factory=list)
     returned: np.ndarray | None = None
     flagged: np.ndarray | None = None
+    disliked: np.ndarray | None = None
     prices: np.ndarray | None = None
     texts: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
@@ -177,6 +179,11 @@ def _numbers(parts: list[_Part], role: str, *, strict: bool = True) -> np.ndarra
     return np.concatenate([read(part) for part in parts])
 
 
+def _flags(parts: list[_Part], role: str) -> np.ndarray | None:
+    numbers = _numbers(parts, role)
+    return None if numbers is None else numbers > 0
+
+
 def _texts(
     parts: list[_Part], role: str, tidy: Callable[[Column], pa.Array] = values.filled_texts
 ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -226,7 +233,7 @@ def read_rows(source: Any, key: str, rules: Rules, *, side_file: bool = False) -
     users, user_ids = _joined_ids(parts, lambda part: part.users)
     items, item_ids = _joined_ids(parts, lambda part: part.items)
     day_first = _day_first([part for part in every if len(part.keep)], rules)
-    ratings, quantities, flags = (_numbers(parts, role) for role in ("rating", "weight", "returned"))
+    ratings, quantities = _numbers(parts, "rating"), _numbers(parts, "weight")
     prices, amounts = (_numbers(parts, role, strict=False) for role in ("price", "amount"))
     marks = [numbers < 0 for numbers in (quantities, prices, amounts) if numbers is not None]
     if quantities is not None:
@@ -258,7 +265,8 @@ def read_rows(source: Any, key: str, rules: Rules, *, side_file: bool = False) -
         integer_ids=[role for role, so in as_numbers.items() if so],
         guest_ids=sorted({spelling for part in every for spelling in part.guest_ids}),
         returned=np.any(marks, 0) if marks else None,
-        flagged=None if flags is None else flags > 0,
+        flagged=_flags(parts, "returned"),
+        disliked=_flags(parts, "disliked"),
         prices=prices,
         texts={role: found for role in ("title", "categories") if (found := _texts(parts, role))},
     )
@@ -280,10 +288,3 @@ def read_log(source: Any, key: str, settings: DataSettings, pairs_only: bool = F
         rules = rules.model_copy(update={"columns": rules.columns | unused})
     log = read_rows(source, key, rules, side_file=lenient).log
     return log.take(log.users >= 0)
-
-
-def read_ids(source: Any, key: str, role: str, own_name: str | None = None) -> list[str]:
-    """One column of ids, with or without a header, in order and without repeats."""
-    from recray.data.id_lists import _in_tables
-
-    return list(dict.fromkeys(_in_tables(source, pd.Index([], dtype=object), key=key, role=role, own_name=own_name)))

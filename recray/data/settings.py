@@ -58,6 +58,7 @@ class LogColumns(Settings):
     weight: str | None = None  # the quantity
     basket: str | None = None  # the order, invoice or session
     returned: str | None = None  # a yes or no that marks returns
+    disliked: str | None = None  # one that marks dislikes
     price: str | None = None
     amount: str | None = None  # the price times the quantity
     title: str | None = None

@@ -83,6 +83,8 @@ def frame_sheet(name: str, frame: Any) -> Sheet:
 
     def column(at: int) -> pa.Array:
         values = frame.iloc[:, at]
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.to_timestamp()
         plain = values.dtype != object or pd.api.types.infer_dtype(values) in ("string", "integer")
         try:
             return _flat(pa.array(values)) if plain else text_array(values)

@@ -19,7 +19,11 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DECIMAL_COMMA = r",(\d\d?|\d{4,})([eE][-+]?\d+)?$|^-?(0|\d{4,}),|\.\d{3}[.,]"  # what no thousands comma looks like
 _CURRENCY = "[$€£¥₹₩₽₺]"
 _UNIT = rf"^([A-Z]{{0,3}}{_CURRENCY}|[A-Z]{{3}} ) ?| ?({_CURRENCY}|%)$| \pL+\.?$"
-_ANSWERS = {"1": "true|yes|t|y|liked?|(thumbs?.?)?up", "0": "false|no|f|n", "-1": "disliked?|(thumbs?.?)?down"}
+_ANSWERS = {
+    "1": "true|yes|t|y|positive|liked?|(thumbs?.?)?up",
+    "0": "false|no|f|n",
+    "-1": "negative|disliked?|(thumbs?.?)?down",
+}
 _TRIAL_ROWS = 100
 
 
@@ -93,7 +97,10 @@ def numbers(column: Column, *, strict: bool = True, dtype: type = np.float32) ->
 def _numeric_times(column: Column, values: pa.Array) -> np.ndarray:
     blank = pc.is_null(values, nan_is_null=True).to_numpy(False)
     if pa.types.is_integer(values.type):
-        return dates.from_numbers(values.fill_null(0).to_numpy().astype(np.int64), None, blank)
+        whole = values.fill_null(0).to_numpy().astype(np.int64)
+        if dates.end_in_years(whole[:_TRIAL_ROWS]):
+            column.refuse(~blank, "looks like a date with no separators. Write it with its year first.")
+        return dates.from_numbers(whole, None, blank)
     real = np.where(blank, 0, values.cast(pa.float64()).to_numpy(False))
     column.refuse(np.abs(real) > 9e18, "is not a usable time.")
     whole = np.floor(real)

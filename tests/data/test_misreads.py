@@ -93,6 +93,12 @@ def test_catalogues():
     assert tables(log, items=CASES / "utf8-chinese.csv").catalogue["title"]["b1"].startswith("附份毫妇")
 
 
+def test_a_catalogue_with_foreign_names_and_a_footer(tmp_path):
+    text = "Liste;\nNr;Bezeichnung\np1;Blaue Tasse\np2;Lampe aus Zinn\nSumme (2 Artikel);\nErstellt am 1. Mai\n"
+    found = tables(pd.DataFrame({"user": "u", "item": ["p1", "p2"]}), items=saved(tmp_path, text))
+    assert found.catalogue["title"].to_dict() == {"p1": "Blaue Tasse", "p2": "Lampe aus Zinn"}
+
+
 def test_an_item_called_total_stays(tmp_path):
     items = saved(tmp_path, "item,title\np1,Fog Bell\nTotal,Greek yoghurt\n", "items.csv")
     assert list(tables(pd.DataFrame({"user": ["u"], "item": "p1"}), items=items).catalogue.index) == ["p1", "Total"]
@@ -136,6 +142,7 @@ def test_the_time_is_the_events_own(tmp_path):
         (["07:00:00", "08:00:00"], "no date"),
         (["13 Mar", "14 Mar"], "no date"),
         (["2024-03-13", "45364"], "no date"),
+        ([13032024, 1042024], "no separators"),
         (["24-03-13", "24-03-14", "24-03-15"], "year first or last"),
     ],
 )

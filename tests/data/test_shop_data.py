@@ -102,6 +102,12 @@ def test_what_a_later_event_takes_back(types, standing):
         {"Order Status": ["Delivered", "Cancelled"]},
         {"Art": ["sale", "return"]},
         {"rating": ["up", "down"]},
+        {"Thumbs Up": ["TRUE", "FALSE"]},
+        {"purchased": [1, 0]},
+        {"is_dislike": [0, 1]},
+        {"feedback": [1, -1]},
+        {"feedback": ["positive", "negative"]},
+        {"weight": [3, -1]},
     ],
     ids=str,
 )
@@ -116,6 +122,14 @@ def test_the_ways_that_a_log_says_no(columns):
 )
 def test_a_cancelled_order_takes_back_no_earlier_one(column, cells, left):
     assert len(likes(tables(events_of(*cells, column=column)))) == left
+
+
+def test_negative_values_that_nothing_explains_are_refused():
+    log = pd.DataFrame({"user": "u", "item": ["a", "b"], "Menge": [3, -1], "longitude": [2.5, -1.5]})
+    with pytest.raises(InputError, match="column Menge has negative values"):
+        tables(log)
+    assert likes(tables(log, columns={"weight": "Menge"})) == [("u", "a")]
+    assert len(likes(tables(log, columns={"rating": "none"}))) == len(likes(tables(log.drop(columns="Menge")))) == 2
 
 
 def test_not_clicking_again_is_no_change_of_mind():
