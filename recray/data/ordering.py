@@ -37,6 +37,6 @@ def in_time_order(log: Log, rows: np.ndarray, seed: int) -> np.ndarray:
     user_hash, item_hash = (pd.util.hash_array(ids, categorize=False) for ids in (log.user_ids, log.item_ids))
     user_lots = mix(user_hash + np.uint64(seed_for(seed, "ties")))
     lots = mix(user_lots[log.users[tied]] ^ item_hash[log.items[tied]])
-    within_pair = [-log.ratings[tied]] + ([] if log.weights is None else [log.weights[tied]])
-    rows[places] = tied[np.lexsort((*within_pair, lots, keys[places]))]
+    details = [column[tied] for column in (log.types, log.quantities, log.weights) if column is not None]
+    rows[places] = tied[np.lexsort((tied, *details, -log.ratings[tied], lots, keys[places]))]  # the last key leads
     return rows
