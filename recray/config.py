@@ -28,6 +28,8 @@ from recray.voting.settings import AugmentSettings, ProfileSettings, RerankSetti
 # These map dotted keys or free names to values, so what follows them in a key is one name.
 MAPPINGS = ("study.search", "experiment.variants", "experiment.published")
 HEADER = "# Written by recray: every setting of this run.\n"
+# A run's config.yaml names every setting, so one that lacks these is from format 1, whose runs worked like this.
+FORMAT_1_RUN = {"data.split": "last", "llm.audition": False, "llm.verdict_seeds": 1}
 Tree = dict[str, Any]
 Change = str | Mapping[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -183,7 +185,7 @@ def read_job(job: str | os.PathLike[str], seen: tuple[str, ...] = ()) -> Tree:
         raise InputError(f"{file} extends itself.")
     parent = tree.pop("extends", None)
     below = read_job(os.path.join(os.path.dirname(job), str(parent)), (*seen, str(file))) if parent else {}
-    return override(below, [tree])
+    return override(below, [FORMAT_1_RUN, tree] if text.startswith(HEADER.encode()) else [tree])
 
 
 def keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:

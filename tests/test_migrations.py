@@ -36,8 +36,7 @@ def test_its_rerank_gives_the_same_lists(server):
 def test_a_run_is_repeated_from_its_config_with_the_same_figures_and_its_stored_votes(server, tmp_path):
     folder = shutil.copytree(RUN, tmp_path / "run")
     places = {"out": folder, "data.interactions": folder / "log.csv", "data.items": folder / "items.csv"}
-    upgrade = {"data.split": "last", "llm.audition": False}
-    metrics = run_locally(read_job(folder / "config.yaml"), places, upgrade, {"llm.url": server.url}).metrics
+    metrics = run_locally(read_job(folder / "config.yaml"), places, {"llm.url": server.url}).metrics
     found = {name: result["valid"]["ndcg@10"] for name, result in metrics["results"].items()}
     assert found == pytest.approx({"votegcl": 0.1443, "irl": 0.3658}, abs=0.02)
     assert not any("like most" in prompt for prompt in server.prompts)  # the votes' question
