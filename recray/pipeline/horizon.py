@@ -40,7 +40,7 @@ class HorizonSystem:
     settings: RankerSettings
     members: list[ModelPlan]
     seed: int
-    description: str = "recray's ranker, which learns from earlier periods what users take in the next one"
+    description: str = "recray's ranker, which has learnt from earlier periods what users take next"
     _snapshots: dict[Fold, Snapshot] = field(default_factory=dict)  # later fits learn from them again
     _signals: dict[Fold, HorizonSignals] = field(default_factory=dict)  # they are large, so only two are held
 
@@ -118,6 +118,10 @@ class HorizonSystem:
                 return choose_heads(known, validation, self.settings, seed)
 
         return self.space.store.stage("heads", self._heads_key(fold), fit).get()
+
+    def importances(self, fold: Fold) -> dict[str, dict[str, float]]:
+        """Which features matter to its fit on `fold`, among users' `own` items and among `new` ones."""
+        return self.fit_heads(fold).importances()
 
     def build(self, fold: Fold) -> Recommender:
         heads = self.fit_heads(fold)

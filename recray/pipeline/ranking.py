@@ -22,6 +22,7 @@ from recray.ranking.rankers import RankerKind
 from recray.ranking.recommender import FeatureSum, Ranking, Recommender
 from recray.ranking.reward import Examples, Recipe, Reward
 from recray.ranking.reward_training import fit_reward
+from recray.ranking.scaling import shares_by_name
 from recray.ranking.settings import RankerSettings
 from recray.training.fit import Fit
 
@@ -136,6 +137,9 @@ class RankerSystem:
                 self._examples[fold] = Examples.join(parts)
         return self._examples[fold]
 
+    def _column_names(self, fold: Fold) -> list[str]:
+        return self._untrained(fold).column_names(fold.window.events.queries(np.zeros(1, int)))
+
     def _fit_reward(self, fold: Fold) -> Reward | None:
         """A later fit goes on from the one before it, with the examples that have become known since."""
 
@@ -147,11 +151,18 @@ class RankerSystem:
                 return None
             epochs = REFIT_EPOCHS if start else self.settings.epochs
             with self.space.clock("reward"):
-                return fit_reward(
-                    known, self._recipe, epochs, seed_for(self.seed, "reward", fold.part), validation, start
-                )
+                seed = seed_for(self.seed, "reward", fold.part)
+                reward = fit_reward(known, self._recipe, epochs, seed, validation=validation, warm=start)
+            return reward if start else replace(reward, columns=self._column_names(fold))
 
         return self.space.store.stage("reward", self._reward_key(fold), fit).get()
+
+    def importances(self, fold: Fold) -> dict[str, dict[str, float]]:
+        """Which features matter to its fit on `fold`. One model scores `all` items."""
+        reward = self._fit_reward(fold)
+        if reward is None or reward.columns is None:
+            return {}
+        return {"all": shares_by_name(reward.columns, reward.importances())}
 
     def build(self, fold: Fold) -> Recommender:
         reward, recommender = self._fit_reward(fold), self._untrained(fold)
@@ -159,8 +170,7 @@ class RankerSystem:
         if reward is None:  # the log is too thin to give an example
             ranking = replace(recommender.ranking, features=["graph-retrieval"])
         else:
-            columns = recommender.column_names(fold.window.events.queries(np.zeros(1, int)))
-            ranking = replace(recommender.ranking, ranker=reward, columns=columns)
+            ranking = replace(recommender.ranking, ranker=reward, columns=reward.columns)
         if self.kind.joined and self.settings.tail_bonus:
             bonus = long_tail(ranking.signals.popularity) * np.float32(self.settings.tail_bonus)
             ranking = replace(ranking, item_bonus=bonus)

@@ -12,6 +12,7 @@ from recray.pipeline.evaluating import Result
 from recray.pipeline.folds import Splits
 from recray.pipeline.statistics import Statistics
 from recray.pipeline.systems import System
+from recray.ranking.horizon.ranker import HorizonRanking
 from recray.ranking.knowledge import build_knowledge
 from recray.ranking.recommender import RerankPlan
 from recray.serving.saved import Histories, SavedModel
@@ -47,7 +48,8 @@ def model_to_save(
     """
     fold, everything, data = splits.serving, splits.everything, splits.everything.data
     recommender = system.build(fold)
-    signals = statistics.fit_signals(fold) if with_signals or reranker else None
+    has_its_own = isinstance(recommender.ranking, HorizonRanking)
+    signals = statistics.fit_signals(fold) if reranker or (with_signals and not has_its_own) else None
     knowledge = signals.knowledge if signals else build_knowledge(fold.window, statistics.settings.min_tag_count)
     by_text, vectors = TextSimilarity(knowledge.text), graph_model.build(fold).retrievers[0].model
     return SavedModel(

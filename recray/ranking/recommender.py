@@ -18,7 +18,6 @@ from recray.ranking.features import column_names, feature_values
 from recray.ranking.features.pairs import Pairs
 from recray.ranking.horizon.ranker import HorizonRanking
 from recray.ranking.retrievers import Retriever, shortlist
-from recray.ranking.scaling import shares_by_name
 from recray.ranking.signals import Signals
 
 BLOCK = 128  # queries whose features are held at a time, by each thread
@@ -31,9 +30,6 @@ class Ranker(Protocol):
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """From ... x columns to ..., higher for better."""
 
-    def importances(self) -> np.ndarray | None:
-        """How much each column moves the scores, if anything was learnt."""
-
 
 @record
 class FeatureSum:
@@ -41,9 +37,6 @@ class FeatureSum:
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(features.sum(-1))
-
-    def importances(self) -> None:
-        return None
 
 
 @record
@@ -63,13 +56,6 @@ class Ranking:
     ranker: Ranker
     columns: list[str] | None = None
     item_bonus: np.ndarray | None = None
-
-    def importances(self) -> dict[str, dict[str, float]]:
-        """As for `Recommender.importances`."""
-        effects = self.ranker.importances()
-        if effects is None or self.columns is None:
-            return {}
-        return {"next": shares_by_name(self.columns, effects)}
 
 
 @record
@@ -131,14 +117,6 @@ class Recommender(Scorer):
         learnt = {name: model.vectors for name, model in self.members.items()}
         units = {name: unit(vectors) for name, vectors in learnt.items() if vectors is not None}
         return self.ranking.signals.vectors | units
-
-    def importances(self) -> dict[str, dict[str, float]]:
-        """Each feature's share of the effect on the lists, by name, largest first.
-
-        A ranker by time has up to two tables, `repeat` and `new`. A ranker of next events has one, `next`.
-        """
-        tables = self.ranking.importances() if self.ranking else {}
-        return {task: shares for task, shares in tables.items() if shares}
 
     def pairs(self, queries: Queries, rules: Rules, size: int = 0, extra: np.ndarray | None = None) -> Pairs:
         """Each history with its candidates.

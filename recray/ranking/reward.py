@@ -61,12 +61,14 @@ class Reward:
         scale: One over their standard deviations.
         layers: A weight and a bias; then, unless it is linear, the output weights, members x hidden.
         epochs: How long it was trained.
+        columns: The features' names, where they are known.
     """
 
     centre: np.ndarray
     scale: np.ndarray
     layers: list[np.ndarray]
     epochs: int
+    columns: list[str] | None = None
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
         inputs = rows - self.centre

@@ -84,9 +84,9 @@ def test_validation_chooses_the_learner_and_either_can_be_named(events, ranker):
 
 
 def test_importances_are_named_shares(ranker):
-    tables = ranker.importances()
+    tables = ranker.ranking.heads.importances()
     assert [sum(shares.values()) for shares in tables.values()] == pytest.approx([1, 1], abs=1e-4)
-    assert any(name.startswith("own ") for name in list(tables["repeat"])[:3])
+    assert any(name.startswith("own ") for name in list(tables["own"])[:3])
     assert not any(name.startswith("own ") for name in tables["new"])
 
 

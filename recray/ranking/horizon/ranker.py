@@ -30,6 +30,11 @@ class Heads:
     own: Head
     new: Head
 
+    def importances(self) -> dict[str, dict[str, float]]:
+        """For `own` and `new`, each feature's share of the effect on the lists, largest first."""
+        heads = {"own": self.own, "new": self.new}
+        return {shortlist: shares_by_name(head.names, head.importances) for shortlist, head in heads.items()}
+
 
 def choose_heads(
     snapshots: Sequence[Snapshot], validation: Snapshot | None, settings: RankerSettings, seed: int
@@ -82,11 +87,6 @@ class HorizonRanking:
     @cached_property
     def _bonus(self) -> np.ndarray:
         return long_tail(self.signals.popularity) * np.float32(self.tail_bonus)
-
-    def importances(self) -> dict[str, dict[str, float]]:
-        """As for `Recommender.importances`."""
-        heads = {"repeat": self.heads.own, "new": self.heads.new}
-        return {task: shares_by_name(head.names, head.importances) for task, head in heads.items()}
 
     def _scores(self, history: History, items: np.ndarray, own: bool) -> np.ndarray:
         """Queries x `items`, between 0 and 1; minus infinity where the item is -1."""
