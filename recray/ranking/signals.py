@@ -125,8 +125,8 @@ def _traits(window: Window) -> np.ndarray:
     return np.column_stack(columns).astype(np.float32)
 
 
-def _factors(matrix: sparse.csr_array, width: int, seed: int) -> np.ndarray:
-    """The leading directions of a symmetric matrix, by subspace iteration. They smooth over pairs never seen."""
+def factors(matrix: sparse.csr_array, width: int, seed: int) -> np.ndarray:
+    """The leading directions of a symmetric `matrix`, `width` of them, by subspace iteration from a `seed`."""
     basis = np.random.default_rng(seed).standard_normal((matrix.shape[0], width), np.float32)
     for _ in range(4):
         basis = np.ascontiguousarray(np.linalg.qr(dense_product(matrix, basis))[0])
@@ -152,7 +152,7 @@ def fit_signals(
         "text": similar_rows(knowledge.text),
     }
     around = neighbours["around"]
-    vectors = {"sequence": _factors((around + around.T).tocsr(), 64, seed)}
+    vectors = {"sequence": factors((around + around.T).tocsr(), 64, seed)}
     if knowledge.categories.nnz:
         tastes = knowledge.categories[:, :PROFILE_WIDTH].toarray()
     else:

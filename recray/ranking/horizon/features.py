@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from recray.models.products import dense_product
 from recray.models.takings import fade, starts_of_runs
 from recray.ranking.horizon.history import History, View
 
@@ -178,6 +179,20 @@ def similarity_features(offers: Offers) -> Columns:
     for name, values in found.items():
         for place, view in enumerate(views):
             yield f"{name}, {view.name.lower()} history", np.log(values[:, :, place] + 1e-4)
+        if not offers.own:
+            yield f"{name}, strength", np.sqrt(values.mean(2))
+
+
+def vector_features(offers: Offers) -> Columns:
+    """A smoother closeness, which reaches pairs of items that no user has had together."""
+    if offers.own:
+        return
+    history, vectors = offers.history, offers.history.signals.vectors
+    offered = vectors[offers.items]
+    for view in (View.WHOLE, View.LATEST):
+        mean = dense_product(history.view(view), vectors)
+        yield f"vector similarity, {view.name.lower()} history", np.einsum("qcd,qd->qc", offered, mean)
+        yield f"user's focus, {view.name.lower()} history", np.linalg.norm(mean, axis=1, keepdims=True)
 
 
 def group_features(offers: Offers) -> Columns:
@@ -190,9 +205,10 @@ def group_features(offers: Offers) -> Columns:
         sums = history.affinity(grouping.members, grouping.members, offers.items, weights)
         habitual, recent, distinct, count = sums.transpose(2, 0, 1)
         yield f"{name}: user's takings for each item", np.log((count + 1) / (distinct + 1))
-        for trait, means in grouping.traits.items():
-            yield f"{name}: mean {trait}", means[offers.items]
         if offers.own:
+            # Among new items, these would only help the trees to tell a few passing hits apart.
+            for trait, means in grouping.traits.items():
+                yield f"{name}: mean {trait}", means[offers.items]
             yield f"{name}: user's share", np.log(habitual + 1e-4)
             for view, total in ((View.HABITUAL, habitual), (View.RECENT, recent)):
                 share = offers.of_pair(history.views[:, view]) / (total + 1e-4)
@@ -254,6 +270,7 @@ FEATURES: tuple[Callable[[Offers], Columns], ...] = (
     event_features,
     ease_features,
     similarity_features,
+    vector_features,
     group_features,
     segment_features,
     member_features,

@@ -23,7 +23,7 @@ from recray.ranking.settings import RankerSettings
 
 LEARNERS = ("trees", "reward")
 CLIP = 6.0  # standard deviations
-PENALTY, BIAS_PENALTY = 20.0, 0.1  # on the squared distance from the plain rule
+PENALTY, BIAS_PENALTY = 100.0, 0.1  # on the squared distance from the plain rule
 NEWTON_STEPS, SMALL_STEP = 12, 0.01
 FEWEST_HITS = 200  # with fewer candidates that were taken, the logistic regression stands alone
 REWARD_LISTS, REWARD_NEGATIVES, REWARD_EPOCHS = 24_000, 15, 3

@@ -20,11 +20,13 @@ from recray.ranking.horizon.groups import Grouping, Segments, fit_groupings, fit
 from recray.ranking.horizon.items import UNSEEN_USERS, item_traits
 from recray.ranking.knowledge import Knowledge, build_knowledge
 from recray.ranking.settings import SignalSettings
+from recray.ranking.signals import factors
 
 HEAD_ITEMS = 3000  # EASE is fitted on the items most taken lately, so its cost does not grow with the catalogue
 MOST_NEIGHBOURS = 100
 LARGEST_BASKET = 200  # a larger one says little about any two of its items, and costs its size squared
-LEADERS = 50  # the items that a word or a group puts forward as candidates
+VECTOR_WIDTH = 48
+LEADERS = 100  # the items that a word or a group puts forward as candidates
 BASKET_HALF_LIFE = 3.0  # in horizons
 
 
@@ -42,6 +44,7 @@ class HorizonSignals:
         ease: EASE's weights, head x head.
         momentum: For each item, the square root of the part of its users that are recent.
         neighbours: Items x items matrices, by name.
+        vectors: Items x width, of unit length: the leading directions of the `around` neighbours.
         text: Items x words, TF-IDF rows of unit length.
         word_leaders: Words x items: the few items that each word puts forward.
         unsold_leaders: The same, among the items that have no events.
@@ -64,6 +67,7 @@ class HorizonSignals:
     ease: np.ndarray
     momentum: np.ndarray
     neighbours: dict[str, sparse.csr_array]
+    vectors: np.ndarray
     text: sparse.csr_array
     word_leaders: sparse.csr_array
     unsold_leaders: sparse.csr_array
@@ -193,6 +197,7 @@ def fit_horizon_signals(
         ease=ease_weights(taken[:, head], settings.ease_l2),
         momentum=np.sqrt(users_lately / (users_ever + 10)),
         neighbours=neighbours,
+        vectors=factors((neighbours["around"] + neighbours["around"].T).tocsr(), VECTOR_WIDTH, seed=0),
         text=knowledge.text,
         word_leaders=_leaders(knowledge.text, (recent + 1) ** 0.25),
         unsold_leaders=_leaders(knowledge.text, (users_ever == 0).astype(np.float32)),
