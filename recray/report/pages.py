@@ -11,6 +11,7 @@ from recray.models.baselines import BASELINES
 from recray.report import numbers, wording
 from recray.report.data_lines import data_lines
 from recray.report.headlines import Metrics, best_first, calendar, headline
+from recray.report.verdict import llm_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +46,7 @@ def render_run(metrics: Metrics) -> str:
         "parts": {part: headline(metrics, part) for part in metrics["headlines"]},
         "best_first": best_first(metrics),
         "rules": list(BASELINES),
+        "llm_notes": llm_notes(metrics),
         "data_lines": data_lines(metrics["data"]),
     }
     return _render("run.html", **metrics | extras)

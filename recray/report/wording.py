@@ -7,7 +7,8 @@ from typing import Any
 from recray.data.durations import spell_duration
 from recray.models.baselines import BASELINES
 from recray.report.headlines import Calendar, Headline, Metrics, Rival, calendar, headline
-from recray.report.numbers import counted, duration, share
+from recray.report.numbers import counted, share
+from recray.report.verdict import llm_verdict
 
 CHANCE_RULE = "random"
 LARGE_MOVE = 0.25  # of the hit rate on test: from validation to test
@@ -26,11 +27,6 @@ RULES = {
     "items_only_in_catalogue": "Items only in the catalogue",
     "tags": "Tags",
 }
-CONTROL_NAMES = {
-    "votegcl-no-edges": "no added edges",
-    "votegcl-retriever-edges": "the retriever's first choices",
-    "votegcl-random-edges": "random edges",
-}
 
 
 def data_lines(data: dict[str, Any]) -> list[str]:
@@ -45,40 +41,6 @@ def data_lines(data: dict[str, Any]) -> list[str]:
         *(f"  {label}: {data[key]:,}" for key, label in RULES.items()),
     ]
     return lines + ["  The log has no time column, so file order is taken as time order."] * (data["order"] != "time")
-
-
-def _edges(metrics: dict[str, Any]) -> str | None:
-    if not metrics["edges"]["count"]:
-        return None
-    subject = "the LLM's edges" if metrics["edges"]["source"] == "votes" else "the given edges"
-    findings = {CONTROL_NAMES[name]: effect["finding"] for name, effect in metrics["edges_against"].items()}
-    if not findings:
-        return f"no control was run to judge {subject}"
-    if worse := [name for name, finding in findings.items() if finding == "worse"]:
-        return f"{subject} did worse than {worse[0]}"
-    if unsure := [name for name, finding in findings.items() if finding != "better"]:
-        return f"we can't tell at this size whether {subject} beat {' or '.join(unsure)}"
-    return f"{subject} helped the graph model beyond chance"
-
-
-def _rerank(metrics: dict[str, Any]) -> str | None:
-    if not metrics["rerank"]:
-        return None
-    first = metrics["rerank"][0]
-    if not metrics["served_alpha"] or "test" not in first:
-        return "the rerank " + ("is untested" if metrics["served_alpha"] else "earned no weight on validation")
-    effect = first["test"]["effect"]
-    outcome = {"better": "helped beyond chance", "worse": "did harm"}.get(effect["finding"], "made no clear difference")
-    return f"the rerank at alpha {first['alpha']:g} {outcome} ({effect['gain']:+.4f})"
-
-
-def llm_verdict(metrics: Metrics) -> str:
-    """What the LLM did for the run that gave these `metrics`, and at what cost."""
-    cost = metrics["llm"]["cost"]
-    tokens = cost["prompt_tokens"] + cost["reply_tokens"]
-    spent = f"the LLM cost {cost['replies']:,} requests, {tokens:,} tokens and {duration(cost['seconds'])}"
-    text = "; ".join(filter(None, (_edges(metrics), _rerank(metrics), spent if cost["replies"] else "no LLM was used")))
-    return text[0].upper() + text[1:] + "."
 
 
 def chance(lead: dict[str, Any]) -> str:
@@ -224,6 +186,17 @@ class _Narrator:
             outlook = f"{share(test.hit_rate)} is an estimate and no promise, since results move"
         return [f"For the next {length}, {outlook} from one period to the next: {before}."]
 
+    def given_edges(self) -> list[str]:
+        """What the edges of a file did for the model that trained on them, beside the strongest control."""
+        edges, controls = self.metrics["edges"], self.metrics["edges_against"]
+        if edges["source"] != "file" or not edges["count"]:
+            return []
+        subject = f"the {counted(edges['count'], 'user-item pair')} that augment.edges added to the training"
+        if not controls:
+            return [f"No control was run to judge {subject}."]
+        strongest = min(controls, key=lambda name: controls[name]["gain"])
+        return [f"With {subject}, the model is {self._gap(controls[strongest])}, against {self._system(strongest)}."]
+
 
 def paragraphs(metrics: Metrics) -> list[str]:
     """The verdict on a run's `metrics`: what to ship, then its accuracy, the outlook, and what the LLM was worth."""
@@ -236,7 +209,7 @@ def paragraphs(metrics: Metrics) -> list[str]:
         narrator.only_new(new),
         [*narrator.ndcg(test, new), *narrator.doubts(test)],
         narrator.outlook(validation, test),
-        [llm_verdict(metrics)],
+        [*narrator.given_edges(), llm_verdict(metrics)],
     ]
     return [" ".join(sentences) for sentences in groups if sentences]
 

@@ -13,6 +13,8 @@ import pytest
 
 from recray.models.baselines import BASELINES
 from recray.report.pages import render_run, render_study
+from recray.report.verdict import llm_notes
+from tests.pipeline.support import served
 from tests.support import QUICK, run_locally
 
 MARKUP = '<script>alert(1)</script> {{ 7 * 7 }} & "so" on'
@@ -141,6 +143,15 @@ def test_text_stays_text_and_nothing_is_loaded(shop):
     assert "default-src 'none'" in html.unescape(page.source)
 
 
+def test_the_features_that_tell_staples_apart_matter_most(shop):
+    features, text = shop.metrics["features"]["irl"], page_of(shop).section("Which features matter").text
+    assert set(features) == {"own", "new"}
+    assert sum(features["own"].values()) == pytest.approx(1)
+    first, share = next(iter(features["own"].items()))
+    assert first.startswith("own ")
+    assert f"the user has had {first}{share:.1%}" in text
+
+
 def test_features_are_listed_by_their_share(shop):
     features = {"irl": {"own": {f"<i>{place}": (12 - place) / 78 for place in range(12)}, "new": {"trend": 1.0}}}
     text = Page(render_run(shop.metrics | {"features": features})).section("Which features matter").text
@@ -154,6 +165,23 @@ def test_one_system_under_the_sampled_protocol(job, tmp_path):
     for words in ("No other system", "no forecast of the next days", "MRR", "No system in this run", "No LLM"):
         assert words in text
     assert not re.search(r"\b(rival|horizon|None|nan)\b", text)
+
+
+def test_an_llm_that_is_used(job, server, tmp_path):
+    used = {"out": tmp_path, "baselines": ["votegcl-no-edges"], "rerank.alpha": 0.5, "rerank.users": 20}
+    run = run_locally(job, served(server), used)
+    text, worth = page_of(run).section("Did the LLM help?").text, run.metrics["llm"]["worth"]
+    assert f"{worth['finding']} {worth['gain']:+.4f} {worth['interval'][0]:+.4f} to" in text
+    for words in ("against votegcl with no added edges", "Rerank at alpha 0.5, against none (test)", "Position bias"):
+        assert words in text
+
+
+def test_an_llm_that_fails_its_audition(job, server, tmp_path):
+    run = run_locally(job, served(server), {"out": tmp_path, "llm.audition": True})
+    text, (note,) = page_of(run).section("Did the LLM help?").text, llm_notes(run.metrics)
+    assert "did not pass" in note
+    assert note in text
+    assert "The votes" not in text
 
 
 def test_a_stored_run_is_rendered_without_matplotlib(shop):

@@ -167,6 +167,14 @@ def test_only_a_whole_period_gives_a_forecast(changes, words):
     assert ("1 Sep 2013" in text) == ("sampled_negatives" in changes)
 
 
+def test_given_edges_are_judged_against_the_strongest_control():
+    edges = {"count": 1500, "source": "file"}
+    text = verdict(made_up(CLEAR_WIN, edges=edges, edges_against={"ease": lead(0.05), "lightgcn": lead(-0.03)}))
+    assert "1,500 user-item pairs" in text
+    assert "the model is behind, beyond chance, against lightgcn (a graph model)." in text
+    assert "No control was run to judge the 1,500" in verdict(made_up(CLEAR_WIN, edges=edges))
+
+
 @pytest.mark.parametrize(
     ("start", "end", "words"),
     [
