@@ -186,6 +186,14 @@ class _Narrator:
             outlook = f"{share(test.hit_rate)} is an estimate and no promise, since results move"
         return [f"For the next {length}, {outlook} from one period to the next: {before}."]
 
+    def rerank(self) -> list[str]:
+        """A note, if the saved model's lists are not quite those that were described."""
+        if not self.metrics["served_alpha"]:
+            return []
+        return [
+            "The saved model also has a language model (LLM) reorder its lists. The figures above are without that."
+        ]
+
     def given_edges(self) -> list[str]:
         """What the edges of a file did for the model that trained on them, beside the strongest control."""
         edges, controls = self.metrics["edges"], self.metrics["edges_against"]
@@ -209,7 +217,7 @@ def paragraphs(metrics: Metrics) -> list[str]:
         narrator.only_new(new),
         [*narrator.ndcg(test, new), *narrator.doubts(test)],
         narrator.outlook(validation, test),
-        [*narrator.given_edges(), llm_verdict(metrics)],
+        [*narrator.given_edges(), *narrator.rerank(), llm_verdict(metrics)],
     ]
     return [" ".join(sentences) for sentences in groups if sentences]
 

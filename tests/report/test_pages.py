@@ -172,7 +172,8 @@ def test_an_llm_that_is_used(job, server, tmp_path):
     run = run_locally(job, served(server), used)
     text, worth = page_of(run).section("Did the LLM help?").text, run.metrics["llm"]["worth"]
     assert f"{worth['finding']} {worth['gain']:+.4f} {worth['interval'][0]:+.4f} to" in text
-    for words in ("against votegcl with no added edges", "Rerank at alpha 0.5, against none (test)", "Position bias"):
+    assert "The figures above are without that" in run.verdict
+    for words in ("no added edges (test)", "Rerank at alpha 0.5, against none (test)", "Position bias"):
         assert words in text
 
 
