@@ -1,7 +1,9 @@
 """The command line."""
 
+import atexit
 import dataclasses
 import enum
+import gc
 import json
 import os
 import signal
@@ -13,6 +15,7 @@ import typer
 import recray
 from recray.base.errors import machine_faults
 
+SELDOM = 200_000  # new objects between garbage collections
 app = typer.Typer(
     help="Train a recommender on Ray, and learn whether the LLM was worth its cost.",
     add_completion=False,
@@ -104,6 +107,13 @@ def _filters(
     }
 
 
+def _load(run: str, llm_url: str | None = None, trust_model: bool = False) -> Any:
+    """Opens a model for one command, most of whose time is imports. Collecting their objects only adds to it."""
+    gc.set_threshold(SELDOM)
+    atexit.register(gc.freeze)
+    return recray.load(run, llm_url, trust_model=trust_model)
+
+
 def _write(table: Any, out: str | None) -> None:
     from recray.serving.output import write
 
@@ -182,7 +192,7 @@ def recommend(
         raise recray.InputError("Give --user or --users, not both.")
     recommend_to(
         out,
-        recray.load(run, llm_url, trust_model=trust_model),
+        _load(run, llm_url, trust_model=trust_model),
         on_cluster=ray,
         users=user or _file(users),
         events=_file(events),
@@ -210,7 +220,7 @@ def similar(
     cap: Caps = None,
 ) -> None:
     """Write the items nearest to the given ones."""
-    _write(recray.load(run).similar(items, k, by_text=by_text, **_filters(allow, deny, where, where_not, cap)), out)
+    _write(_load(run).similar(items, k, by_text=by_text, **_filters(allow, deny, where, where_not, cap)), out)
 
 
 @app.command()
@@ -226,7 +236,7 @@ def together(
     cap: Caps = None,
 ) -> None:
     """Write the items that are bought together with the given ones."""
-    _write(recray.load(run).together(items, k, **_filters(allow, deny, where, where_not, cap)), out)
+    _write(_load(run).together(items, k, **_filters(allow, deny, where, where_not, cap)), out)
 
 
 @app.command()
@@ -238,13 +248,13 @@ def audience(
     filter_seen: FilterSeen = None,
 ) -> None:
     """Write the best users for the given items."""
-    _write(recray.load(run).audience(items, k, filter_seen=filter_seen), out)
+    _write(_load(run).audience(items, k, filter_seen=filter_seen), out)
 
 
 @app.command()
 def export(run: RunFolder, what: Export, out: Out = None) -> None:
     """Write the items' or users' embeddings, or the added edges."""
-    model = recray.load(run)
+    model = _load(run)
     _write(model.edges() if what == Export.edges else model.embeddings(what.value), out)
 
 

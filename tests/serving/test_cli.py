@@ -1,5 +1,6 @@
 """The commands, run in this process."""
 
+import gc
 import io
 import json
 import signal
@@ -37,6 +38,7 @@ def command(monkeypatch, capsys, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
     return run
 
 
