@@ -99,15 +99,23 @@ async def replies_of(engine: Engine, n_readers: int) -> list[Reply]:
     return found
 
 
-def _on_own_gpu(fit: Fit, shard: Shard) -> None:
+def _as_on_the_cpu(fit: Fit, device_type: str, shard: Shard) -> None:
     with DrawnOnTheCpu():
-        execute(fit, "auto", torch.device("cuda", shard.rank), shard)
+        execute(fit, "auto", torch.device(device_type, shard.rank), shard)
 
 
-def _timed_on_own_gpu(fit: Fit, shard: Shard) -> int:
-    torch.cuda.reset_peak_memory_stats(shard.rank)
-    execute(fit, "auto", torch.device("cuda", shard.rank), shard)
-    return torch.cuda.max_memory_allocated(shard.rank)
+def _peak_gigabytes(fit: Fit, device_type: str, shard: Shard) -> float | None:
+    execute(fit, "auto", torch.device(device_type, shard.rank), shard)
+    return _take_peak(torch.device(device_type, shard.rank))
+
+
+def _take_peak(device: torch.device) -> float | None:
+    """A GPU's most gigabytes in use since the last call."""
+    if device.type != "cuda":
+        return None
+    peak = torch.cuda.max_memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak / 1e9
 
 
 @dataclass
@@ -148,12 +156,10 @@ class Paths:
         apart = distance(vectors[1], vectors[0])
         # A teacher's nearest pairs are found on the CPU, in time that grows with the square of the nodes.
         log = self._checked_log if "teacher" in settings.model_class.needs else self._timed_log
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
+        _take_peak(self.device)
         run = training(log, ModelSettings(name=name).sized(self.edges), self.device, kernel)
         figures = {"edges": len(log.events), "seconds an epoch": min(run.step()["seconds"] for _ in range(2))}
-        if self.device.type == "cuda":
-            figures["GB"] = torch.cuda.max_memory_allocated(self.device) / 1e9
+        figures["GB"] = _take_peak(self.device)
         return {"agrees": apart < WEIGHTS_TOLERANCE, "distance": f"{apart:.1e}"} | figures
 
     def scoring(self) -> Figures:
@@ -214,23 +220,24 @@ class Paths:
             figures = {"seconds to start": time.perf_counter() - start}
             return self._engine(choice.open(endpoint), HALF_PRECISION_LOGPROBS) | figures
 
-    def nccl(self, name: str, pool: Workers, size: int) -> Figures:
-        """The model `name` on `size` GPUs, whose processes are in `pool`."""
+    def workers(self, name: str, pool: Workers, size: int) -> Figures:
+        """The model `name` on `size` GPUs over NCCL, whose processes are in `pool`. CPUs rehearse it over gloo."""
+        backend = "nccl" if self.device.type == "cuda" else "gloo"
         with tempfile.TemporaryDirectory() as folder:
             store, small = Store(Location.of(folder)), ModelSettings(name=name, dim=CHECKED_WIDTH, epochs=1)
             on_cpu, shared = (stored_fit(store, self._checked_log, small, label) for label in ("CPU", "GPUs"))
             execute(on_cpu, "torch", CPU)
-            pool.run(partial(_on_own_gpu, shared), size, "nccl")
+            pool.run(partial(_as_on_the_cpu, shared, self.device.type), size, backend)
             apart = distance(*(fit.entry.require().get().scorer.item_vectors for fit in (shared, on_cpu)))
             timed = stored_fit(store, self._timed_log, ModelSettings(name=name, epochs=3).sized(self.edges), "timed")
-            peaks = pool.run(partial(_timed_on_own_gpu, timed), size, "nccl")
+            peaks = pool.run(partial(_peak_gigabytes, timed, self.device.type), size, backend)
             record = timed.record.require().get()
         return {
             "agrees": apart < WEIGHTS_TOLERANCE,
             "distance": f"{apart:.1e}",
             "layout": record["layout"],
             "seconds an epoch": min(point["seconds"] for point in record["curve"]),
-            "GB on each": max(peaks) / 1e9,
+            "GB on each": peaks,
         }
 
 
@@ -254,7 +261,7 @@ def _parts(paths: Paths, pools: ExitStack) -> Iterator[tuple[str, Callable[[], F
     if is_gpu and (size := torch.cuda.device_count()) > 1:
         pool = pools.enter_context(Workers(size))
         for name in ("lightgcn", "votegcl", "ngcf"):
-            yield f"{name} over NCCL on {size} GPUs", partial(paths.nccl, name, pool, size)
+            yield f"{name} over NCCL on {size} GPUs", partial(paths.workers, name, pool, size)
     else:
         yield "NCCL", "it needs several GPUs"
     for name in sorted(MODELS.keys() - {"lightgcn", "votegcl"}):

@@ -22,6 +22,7 @@ from benchmarks.common import show
 from recray.base.files import Location
 from recray.data.interactions import Interactions
 from recray.data.sample import generate
+from recray.graph.neighbour_sums import pick_kernel
 from recray.graph.settings import ModelSettings
 from recray.store import Store
 from recray.training.fit import Fit, execute
@@ -117,7 +118,8 @@ def _measured(warm_up: Fit, fit: Fit, kernel: str, shard: Shard) -> dict[str, fl
     cores = sorted(os.sched_getaffinity(0))
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), [cores[shard.rank % len(cores)]])
-    execute(warm_up, "torch" if kernel == "auto" else kernel, torch.device("cpu"), shard)
+    n_nodes = fit.events.get().n_users + fit.events.get().n_items
+    execute(warm_up, pick_kernel(kernel, torch.device("cpu"), n_nodes), torch.device("cpu"), shard)
     idle, starts, ends = _megabytes("VmRSS"), [], []
 
     def on_phase(phase: str) -> None:

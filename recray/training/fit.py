@@ -161,7 +161,7 @@ def train_on_worker(fits: list[Fit], kernel: str, status: Location, shard: Shard
     shard, writer = Shard(shard.rank, shard.size), StatusWriter(status)
 
     def tell(number: int, phase: str) -> None:
-        writer.tell(Status(number, f"Training {fits[number].label}: {phase}"))
+        writer.tell(Status(number, f"{fits[number].label}: {phase}"))
 
     with writer if shard.is_first else contextlib.nullcontext():
         for number, fit in enumerate(fits):

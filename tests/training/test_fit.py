@@ -12,6 +12,7 @@ from recray.base.files import Location
 from recray.store import Store
 from recray.training.checkpoints import Checkpoints, clear_checkpoints
 from recray.training.fit import execute, missing
+from recray.training.sizing import gpus_needed
 from recray.training.status import COMPILING, Status, StatusWriter, read_status
 from tests.graph.toy import CPU, EDGES, EVENTS, TARGETS, finish, settings_of, training
 from tests.support import wait_for
@@ -110,3 +111,12 @@ def test_the_status_says_when_a_kernel_is_being_compiled(tmp_path, monkeypatch):
         writer.tell(Status(2, "epoch 1"))
         assert numba.njit(lambda: probe())() == 7
         wait_for(lambda: read_status(file) == Status(2, "epoch 1"), seconds=30)
+
+
+def test_a_table_that_outgrows_a_gpu_asks_for_more_if_they_would_help(new_fit):
+    wide = replace(new_fit(), settings=settings_of("votegcl", dim=4096))
+    table_bytes = 140 * 4096 * 4
+    counts = [gpus_needed(wide, tables * table_bytes) for tables in (100, 16, 8, 2)]
+    assert counts[0] == 1 < counts[1] < counts[2] < counts[3]
+    assert gpus_needed(wide, gpu_bytes=1000) == 1
+    assert gpus_needed(replace(wide, settings=settings_of("ngcf", dim=4096)), 2 * table_bytes) == 1

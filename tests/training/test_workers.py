@@ -1,12 +1,16 @@
 """Several workers, as real processes over gloo, beside one."""
 
+import json
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+from benchmarks import gpu
 from benchmarks.workers import Log, Workers, stored_fit
+from benchmarks.workers import main as compare_workers
 from recray.base.files import Location
 from recray.graph.sampling import Sampler
 from recray.store import Store
@@ -161,3 +165,15 @@ def test_a_damaged_piece_sends_every_worker_back_to_the_checkpoint_before(worker
     workers.run(partial(_to_the_end, fit), 2)
     assert fit.record.require().get()["resumed_at"] == 1
     assert_same_model(fit.entry.require().get(), done.entry.require().get())
+
+
+def test_the_gpu_benchmarks_part_for_several_workers_runs_over_gloo(workers):
+    figures = gpu.Paths(CPU, edges=2000, llm="", readers=0).workers("votegcl", workers, size=2)
+    assert (figures["agrees"], figures["layout"]) == (True, "by columns")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_benchmark_of_workers_compares_their_weights(capsys):
+    compare_workers(edges=3000, models="votegcl", dim=8, epochs=1)
+    one, two = (json.loads(line[line.index("{") :]) for line in capsys.readouterr().out.splitlines())
+    assert float(one["distance"]) == 0 < float(two["distance"]) < 1e-4
