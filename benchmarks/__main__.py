@@ -31,30 +31,6 @@ def sooner(split: Path, recipe: Path) -> None:
 
 
 @app.command()
-def voting(data: Path, settings: Settings = None, users: int = 16, serial_users: int | None = None) -> None:
-    """The default ballots' speed, beside 8 serial calls."""
-    from benchmarks import voting
-
-    voting.speed(voting.Bench(data, SCRATCH, users, settings or []), serial_users)
-
-
-@app.command()
-def agreement(data: Path, settings: Settings = None, users: int = 48) -> None:
-    """How often the default, and 8 sampled orderings, give the verdict of all the orders."""
-    from benchmarks import voting
-
-    voting.agreement(voting.Bench(data, SCRATCH, users, settings or []))
-
-
-@app.command()
-def ballots(data: Path, settings: Settings = None, users: int = 32, votes: int = 4) -> None:
-    """The three ballot forms' cost, stability and hit rate."""
-    from benchmarks import voting
-
-    voting.forms(voting.Bench(data, SCRATCH, users, settings or [], with_hit=True), votes)
-
-
-@app.command()
 def scale(settings: Settings = None, rows: str = "200000,2000000", users: int = 0) -> None:
     """The pipeline without an LLM, on generated logs; then recommendations for so many --users."""
     from benchmarks import scale

@@ -13,7 +13,7 @@ JOBS = [
     file
     for folder in ("jobs", "tuning")
     for file in sorted((ROOT / folder).rglob("*.yaml"))
-    if "cluster" not in file.parts[-2:]
+    if "cluster" not in file.parts[-2:] and file.name != "serve.yaml"  # those are Ray's own formats
 ]
 
 

@@ -1,6 +1,7 @@
 """Leaves out repeats of a pair, and users and items with too few events."""
 
 import numpy as np
+import pandas as pd
 
 from recray.data.durations import DAY
 from recray.data.interactions import Interactions
@@ -14,8 +15,9 @@ def _by_pair(events: Interactions, withdrawn: np.ndarray | None = None) -> tuple
     order = np.argsort(pairs, kind="stable")
     first = np.ones(len(order), bool)
     first[1:] = np.diff(pairs[order]) != 0
-    if withdrawn is not None:  # a like after a return starts afresh
-        first[1:] |= np.diff(withdrawn[order]) != 0
+    if withdrawn is not None:  # a like starts afresh if all before it had been taken back by then
+        standing_until = pd.Series(withdrawn[order]).groupby(first.cumsum()).cummax().to_numpy()
+        first[1:] |= standing_until[:-1] <= events.times[order][1:]
     return order, first
 
 

@@ -23,6 +23,7 @@ from recray.llm.choice import endpoint_of
 from recray.llm.engine import Unreachable
 from recray.pipeline.inputs import JobInputs
 from recray.pipeline.needs import llm_stages, trained_models
+from recray.report.data_lines import check_lines
 from recray.report.pages import render_run
 from recray.store import Entry, Store
 
@@ -162,5 +163,9 @@ def check(config: Config) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch, ray_compute(config, None) as compute:
         space = Workspace(Store(Location.of(scratch)), compute)
         data = read_data(space, inputs, config.seed)
-        splits = make_splits(space.store, data.dataset.get(), config.evaluation, config.refit)
+        try:
+            splits = make_splits(space.store, data.dataset.get(), config.evaluation, config.refit)
+        except InputError:  # a misread column is the likeliest cause
+            say("\n".join(check_lines(data.dataset.get().summary)))
+            raise
         return survey(space, config, data, splits, choose_llm(space, config.llm, data, llm_stages(config)))

@@ -41,7 +41,7 @@ def test_row_order_changes_nothing(seed):
 
 def test_ties_do_not_leak_the_item_id():
     frame = log(*[(f"u{user}", item, 5) for user in range(400) for item in "abcd"])
-    held = [pd.Series([item for _, item in part(dataset(frame, seed), TEST)]) for seed in (0, 1)]
+    held = [pd.Series([item for _, item in part(dataset(frame, seed, split="last"), TEST)]) for seed in (0, 1)]
     assert held[0].value_counts().between(70, 130).all()
     assert (held[0] != held[1]).mean() > 0.5
 
@@ -66,13 +66,13 @@ def test_each_rule_is_counted():
 
 def test_a_catalogue_of_other_ids_is_an_error():
     with pytest.raises(InputError, match="only 0 of the log's 1 items"):
-        dataset(log(("u", "7")), items=pd.DataFrame({"item": ["7.0"], "title": ["Seven"]}))
+        dataset(log(("u", "7")), items=pd.DataFrame({"item": ["b7"], "title": ["Seven"]}))
 
 
 def test_a_split_at_a_date():
     frame = log(*[("u", item, f"2024-0{month}-01") for month, item in enumerate("abcde", 1)])
     data = dataset(frame, valid_from="2024-03-01", test_from="2024-04-01")
-    assert [len(part(data, which)) for which in (TRAIN, VALID, TEST)] == [2, 1, 2]
+    assert [len(data.window(TRAIN).events), len(part(data, VALID)), len(part(data, TEST))] == [2, 1, 2]
     with pytest.raises(InputError, match="outside the log"):
         dataset(frame, test_from="2030-01-01")
 
