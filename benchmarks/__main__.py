@@ -55,6 +55,14 @@ def serving(run: Path) -> None:
 
 
 @app.command()
+def future(log: Path, cuts: str, days: int, settings: Settings = None, columns: str = "user,item,time") -> None:
+    """Trains before each of the comma-separated dates CUTS, and scores the DAYS after it, beside plain rules."""
+    from benchmarks import future
+
+    future.main(log, cuts.split(","), days, columns.split(","), settings or [], SCRATCH)
+
+
+@app.command()
 def command(words: list[str]) -> None:
     """Time and peak memory of any recray command."""
     show(" ".join(words), **measure(*words))

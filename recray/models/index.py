@@ -46,12 +46,19 @@ def _search(
 
 @record
 class Index(Scorer):
-    """Its scores are the model's own, but `top` may miss an item."""
+    """Its scores are the model's own, but `top` may miss an item.
+
+    Args:
+        model: Whose item vectors are indexed.
+        centres: Buckets x width.
+        starts: Where each bucket's entries in `members` start.
+        members: The items, bucket by bucket.
+    """
 
     model: VectorScorer
     centres: np.ndarray
     starts: np.ndarray
-    members: np.ndarray  # the items, bucket by bucket
+    members: np.ndarray
 
     @property
     def n_items(self) -> int:

@@ -32,7 +32,16 @@ def neighbour_count(n_items: int) -> int:
 
 @record
 class Ease(DenseScorer):
-    """The weights are `left @ right` less its diagonal, over the `known` items. No `left` means the identity."""
+    """The weights are `left @ right` less its diagonal, over the `known` items. No `left` means the identity.
+
+    Args:
+        left: Known items x users, if there are fewer users than items.
+        right: The other factor, or the weights themselves.
+        diagonal: Of their product.
+        known: The items that have events.
+        size: How many items there are.
+        fade: An event's weight is this to the power of its steps back.
+    """
 
     left: np.ndarray | None
     right: np.ndarray
@@ -74,7 +83,13 @@ class Ease(DenseScorer):
 
 @record
 class Neighbours(Scorer):
-    """A sparse item-item model. Popular items fill a list that the neighbours leave short."""
+    """A sparse item-item model. Popular items fill a list that the neighbours leave short.
+
+    Args:
+        weights: Items x items.
+        counts: Each item's events.
+        fade: As for `Ease`.
+    """
 
     weights: sparse.csr_array
     counts: np.ndarray

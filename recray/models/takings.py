@@ -48,7 +48,7 @@ class Takings:
         present = np.maximum(end, times[events.indptr[1:][users] - 1])
         self.event_ages = (np.maximum(present - times, 0) / horizon).astype(np.float32)
 
-        opens_visit = starts_of_runs(users)
+        opens_visit = starts_of_runs(users) | (end == 0)  # in a log with no times, each event is a visit
         opens_visit[1:] |= np.diff(times) > min(LONGEST_PAUSE, horizon // PAUSES_IN_A_HORIZON)
         self.event_visits = np.cumsum(opens_visit) - 1
         self.visit_users = users[opens_visit]

@@ -20,6 +20,8 @@ COMMON = 1000  # a term or concept on more items than this finds no neighbours: 
 
 @record
 class Knowledge:
+    """What the catalogue and the tags say about the items."""
+
     categories: sparse.csr_array  # items x categories, the commonest first
     category_names: np.ndarray
     concepts: sparse.csr_array  # items x concepts
@@ -29,13 +31,23 @@ class Knowledge:
 
 
 def _counts(items: Iterable[int], words: list[str], n_items: int, least: int) -> tuple[sparse.csr_array, np.ndarray]:
-    names = [word for word, count in sorted(Counter(words).items(), key=lambda x: (-x[1], x[0])) if count >= least]
-    column = {name: index for index, name in enumerate(names)}
-    pairs = np.array([(i, column[w]) for i, w in zip(items, words, strict=True) if w in column], np.int32).reshape(
-        -1, 2
-    )
-    matrix = sparse.csr_array((np.ones(len(pairs), np.float32), tuple(pairs.T)), shape=(n_items, len(names)))
+    """Items x the words that are used `least` times or more, the commonest first; and those words."""
+    uses = Counter(words)
+    names = sorted((word for word in uses if uses[word] >= least), key=lambda word: (-uses[word], word))
+    column_of = {name: column for column, name in enumerate(names)}
+    cells = [(item, column_of[word]) for item, word in zip(items, words, strict=True) if word in column_of]
+    rows, columns = np.array(cells, np.int32).reshape(-1, 2).T
+    matrix = sparse.csr_array((np.ones(len(cells), np.float32), (rows, columns)), shape=(n_items, len(names)))
     return matrix, np.array(names, object)
+
+
+def _top_tags(concepts: sparse.csr_array, names: np.ndarray) -> np.ndarray:
+    by_count = concepts.indices[np.lexsort((concepts.indices, -concepts.data, row_ids(concepts)))]
+    top_tags = np.full(concepts.shape[0], "", object)
+    for item in np.flatnonzero(np.diff(concepts.indptr)):
+        own = by_count[concepts.indptr[item] : concepts.indptr[item + 1]]
+        top_tags[item] = ", ".join(names[own[:TOP_TAGS]])
+    return top_tags
 
 
 def _tfidf(texts: list[str]) -> sparse.csr_array:
@@ -56,16 +68,12 @@ def similar_rows(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 def build_knowledge(window: Window, min_tag_count: int) -> Knowledge:
+    """That of a `window`'s items. A tag becomes a concept once it is used `min_tag_count` times."""
     n_items = window.events.n_items
     listed = [(i, name) for i, text in enumerate(window.categories) for name in text.split(CATEGORY_SEPARATOR) if name]
     categories, category_names = _counts((i for i, _ in listed), [name for _, name in listed], n_items, 1)
     concepts, concept_names = _counts(window.tag_items, list(window.tag_words), n_items, min_tag_count)
-    by_count = concepts.indices[np.lexsort((concepts.indices, -concepts.data, row_ids(concepts)))]
-    top_tags = np.full(n_items, "", object)
-    for item in np.flatnonzero(np.diff(concepts.indptr)):
-        top_tags[item] = ", ".join(
-            concept_names[by_count[concepts.indptr[item] : concepts.indptr[item + 1]][:TOP_TAGS]]
-        )
+    top_tags = _top_tags(concepts, concept_names)
     categories.data[:], concepts.data[:] = 1, 1
     links = similar_rows(concepts)
     links.data[links.data < MIN_SHARED_CONCEPTS] = 0
