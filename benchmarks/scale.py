@@ -61,7 +61,9 @@ def serving(run: Path, scratch: Path) -> None:
         explained=seconds(lambda: model.recommend(next(users), explain=True, rerank=False), 20),
         similar=seconds(lambda: model.similar(items[0]), 20),
     )
+    (scratch / "few.txt").write_text("\n".join(model.users[:3]))
     commands = {
+        "recommend, 3 users": ["recommend", run, "--no-rerank", "--users", scratch / "few.txt"],
         "--help": ["--help"],
         "check": ["check", run / "config.yaml"],
         "first rerun from config.yaml": ["run", run / "config.yaml"],

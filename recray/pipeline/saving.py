@@ -73,4 +73,5 @@ def model_to_save(
         histories=Histories(everything.window, data.dropped),
         evaluation=evaluation.model_dump(),
         split=data.split.kind,
+        knowledge=knowledge,
     )

@@ -178,7 +178,14 @@ class Answerer:
 
     def typed(self, ids: np.ndarray, column: str) -> np.ndarray:
         """The `ids` of a table's `column`, as integers if that is how they came in training."""
-        return as_given(ids, self.saved.reading, "user" if column == "user" else "item")
+        if column == "user":
+            return as_given(ids, self.saved.reading, "user")
+        return as_given(ids, self.saved.reading, "item") if self._integer_items else ids
+
+    @cached_property
+    def _integer_items(self) -> bool:
+        """Decided once, so that every block of an output has the same type."""
+        return as_given(self.saved.window.item_ids, self.saved.reading, "item").dtype != object
 
     def typed_columns(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A table's `columns`, with the first two, which hold ids, `typed`."""

@@ -213,6 +213,8 @@ class Reader:
 
     def _with_events(self, asked: Asked | None, given: Any, notes: list[str]) -> Asked:
         later, items = self._read(given, "events", notes)
+        if asked is not None and not later.seen.nnz:
+            return asked
         if asked is None:
             asked = self._as_stored(later.user_ids, match_ids(later.user_ids, self.users))
         if later.anonymous and len(asked) == 1:

@@ -130,7 +130,7 @@ async def _read_body(receive: Receive) -> bytes | None:
 
 def _describe(error: RequestValidationError) -> str:
     """The first fault, after the name of its field."""
-    fault = max(error.errors()[:2], key=lambda fault: len(fault["loc"]))  # of a union's two, the one that got further
+    fault = max(error.errors()[:3], key=lambda fault: len(fault["loc"]))  # of a union's forms, the nearest
     if fault["type"] == "json_invalid":
         return "body: it is not valid JSON."
     if fault["type"] == "value_error":  # from a validator of ours, which names the field itself

@@ -25,7 +25,7 @@ from recray.serving.saved import SavedModel
 K, METRIC = 10, "ndcg@10"
 PLAIN = ("popularity", "trending", "buy-again", "ease")
 FEWEST_USERS = 30  # with fewer, there is no verdict
-KEPT_SHARE = 0.8  # of the promise: periods differ by about this much even for a fresh model
+KEPT_SHARE = 0.5  # of the promise: one period can be that much harder than another, even for a fresh model
 STRANGE_SHARE = 0.1  # of the events: with so many on unknown users or items, an update is worth it
 EVERYTHING = EvaluationSettings(unknown_items="count")
 
@@ -154,7 +154,8 @@ def _baselines(saved: SavedModel) -> dict[str, Scorer]:
 def _as_promised(saved: SavedModel, targets: Interactions) -> np.ndarray:
     """Each user's NDCG@10 by the protocol of the report."""
     history, repeats, targets = saved.window.events, saved.recommender.repeats, _promised_part(saved, targets)
-    holdout = make_holdout(history, targets, EvaluationSettings(**saved.evaluation or {}), repeats)
+    settings = EvaluationSettings(**saved.evaluation or {}).resolved(by_time=saved.horizon is not None)
+    holdout = make_holdout(history, targets, settings, repeats)
     if not len(holdout.users):  # that protocol drops unknown items, and there are no others
         holdout = make_holdout(history, targets, EVERYTHING, repeats)
     return holdout.measure(holdout.lists(saved.recommender, history).items)[METRIC]
@@ -179,9 +180,15 @@ def _verdict(
         return True, f"It is time to train again: the plain rule {best} now does better, by more than chance."
     if like_for_like is None or saved.promise is None:
         return False, "No need to train again yet: no plain rule does better. There is no promise to compare with."
-    if interval(like_for_like)[1] >= KEPT_SHARE * saved.promise[METRIC]:
-        return False, "No need to train again yet: no plain rule does better, and it is not clearly below its promise."
+    at_best = interval(like_for_like)[1]
+    if at_best >= saved.promise[METRIC]:
+        return False, "No need to train again: the model keeps its promise, and no plain rule does better."
     share, span = like_for_like.mean() / saved.promise[METRIC], int(np.ptp(targets.times))
+    if at_best >= KEPT_SHARE * saved.promise[METRIC]:
+        return False, (
+            f"No need to train again yet: the model scores {share:.0%} of its promise, but no plain rule does better, "
+            "and periods differ by that much."
+        )
     if saved.horizon is not None and span < saved.horizon / 2:  # fewer events give each list fewer chances
         return None, (
             f"It is too early to tell: it scores {share:.0%} of its promise, but that was for "

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 from recray.data.interactions import Interactions
 from recray.data.window import Window
@@ -14,7 +15,7 @@ from recray.models.index import Index, indexed
 from recray.models.item_item import fit_item_item
 from recray.models.scorer import Embeddings, Scorer, VectorScorer
 from recray.models.text import TextSimilarity
-from recray.ranking.knowledge import build_knowledge
+from recray.ranking.knowledge import Knowledge, build_knowledge
 from recray.ranking.recommender import Ranking
 from recray.ranking.refresh import refreshed
 from recray.ranking.settings import RankerSettings
@@ -32,7 +33,7 @@ def refitted(saved: SavedModel, histories: Histories) -> SavedModel:
     """The `saved` model for `histories`, which have grown from its own. Its ranker and trained vectors stay."""
     window, recommender = histories.window, saved.recommender
     settings, inputs = RankerSettings(**saved.settings or {}), baseline_inputs(saved, window)
-    knowledge = build_knowledge(window, settings.min_tag_count)
+    knowledge = _kept_knowledge(saved, window) or build_knowledge(window, settings.min_tag_count)
     extender = _Extender(saved.window.events, window.events, saved.seed)
     if recommender.ranking is not None:
         members = {part.name: extender(part.model) for part in recommender.retrievers if part.trained}
@@ -52,7 +53,39 @@ def refitted(saved: SavedModel, histories: Histories) -> SavedModel:
     assert isinstance(vectors, VectorScorer | None)
     ranking = recommender.ranking
     signals = ranking.signals if isinstance(ranking, Ranking) else saved.signals
-    return replace(saved, recommender=recommender, signals=signals, text=by_text, vectors=vectors, histories=histories)
+    return replace(
+        saved,
+        recommender=recommender,
+        signals=signals,
+        knowledge=knowledge,
+        text=by_text,
+        vectors=vectors,
+        histories=histories,
+    )
+
+
+def _kept_knowledge(saved: SavedModel, window: Window) -> Knowledge | None:
+    """The `saved` model's, with empty rows for new items. None if the `window` describes any item otherwise."""
+    known, old = saved.knowledge, saved.window
+    if known is None:
+        return None
+    count, n_items = len(known.top_tags), len(window.item_ids)
+    for before, now in ((old.titles, window.titles), (old.categories, window.categories)):
+        if any(now[count:]) or not np.array_equal(before[:count], now[:count]):
+            return None
+
+    def padded(rows: sparse.csr_array, width: int | None = None) -> sparse.csr_array:
+        indptr = np.pad(rows.indptr, (0, n_items - count), "edge")
+        return sparse.csr_array((rows.data, rows.indices, indptr), shape=(n_items, width or rows.shape[1]))
+
+    return replace(
+        known,
+        categories=padded(known.categories),
+        concepts=padded(known.concepts),
+        top_tags=np.concatenate([known.top_tags, np.full(n_items - count, "", object)]),
+        text=padded(known.text),
+        links=padded(known.links, n_items),
+    )
 
 
 class _Extender:

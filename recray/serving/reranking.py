@@ -89,6 +89,8 @@ class LiveRerank:
                 self._problem = f"The LLM took more than {self._timeout:g} s."
             except RecrayError as error:
                 self._problem = f"{error}{self._advice}"
+            except Exception as error:  # an engine is other people's code, on a model that this machine may lack
+                self._problem = f"The LLM failed: {error!r}"
             self._resting_until = time.monotonic() + REST
         return Reranked(lists, np.ones(len(names), bool), self._problem)
 

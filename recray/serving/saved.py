@@ -16,6 +16,7 @@ from recray.data.interactions import Interactions
 from recray.data.window import Window
 from recray.models.scorer import VectorScorer
 from recray.models.text import TextSimilarity
+from recray.ranking.knowledge import Knowledge
 from recray.ranking.recommender import Recommender
 from recray.ranking.signals import Signals
 from recray.store import Entry, Ref
@@ -53,6 +54,7 @@ class SavedModel:
         histories: In a file of their own, once stored.
         evaluation: The run's `evaluation` settings, by which the promise was measured.
         split: The kind of its split.
+        knowledge: That of the catalogue, which an update keeps if it describes no new item.
         updates: The digests of the events that have been folded in since.
     """
 
@@ -70,6 +72,7 @@ class SavedModel:
     histories: Histories | None = None
     evaluation: dict[str, Any] | None = None
     split: str = "last"
+    knowledge: Knowledge | None = None
     updates: list[str] | None = None
 
     @property

@@ -70,10 +70,12 @@ class RecommendRequest(Filtered):
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["u1"], "k": 10}]})
 
     users: list[Id] | None = Field(None, max_length=MAX_LISTS, description="An unknown user gets popular items.")
-    events: Events | dict[str, Items] | None = Field(
-        None, description="Events that the model has not seen yet: rows like the log's, or {user: [items]}."
+    events: Events | Items | dict[str, Items] | None = Field(
+        None, description="Later events: rows like the log's, {user: [items]}, or one user's items."
     )
-    history: Events | dict[str, Items] | None = Field(None, description="Users' whole histories, in the same forms.")
+    history: Events | Items | dict[str, Items] | None = Field(
+        None, description="Users' whole histories, in the same forms."
+    )
     basket: Items | None = Field(None, description="Its own items are not recommended for it.")
     filter_seen: bool | None = Field(
         None, description="Whether to leave out what the user has had. Default: as trained."

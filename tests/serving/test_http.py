@@ -48,6 +48,8 @@ REQUESTS = [
     {"users": ["u6", "stranger"], "k": 3},
     {"users": ["u5"], "events": {"u5": ["i2", "i6"]}, "k": 3},
     {"users": ["u7"], "events": [{"user": "u7", "item": "i2", "time": "2024-04-23 10:00:00", "rating": 5}], "k": 3},
+    {"users": ["u8"], "events": ["i2"], "k": 3},
+    {"users": ["u8", "u9"], "events": [], "k": 3},
     {"history": {"guest": ["i1", "i5"]}, "k": 3},
     {"basket": ["i1", "i5"], "k": 3},
     {"users": ["u5"], "basket": ["i1"], "k": 3},

@@ -1,6 +1,7 @@
 """Later events: folded into a model, or used to judge it."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 import recray
 from recray.base.files import Location
+from recray.serving.model import LoadedModel
+from recray.serving.updating import updated
 from tests.serving.shop import AGAIN, CUT, DEPARTMENT, JOBS, N_USERS, ONCE, after, before, lists, user_id
 
 LATER = {"graph": after(ONCE), "ranker": after(ONCE), "baseline": after(ONCE), "repeats": after(AGAIN)}
@@ -51,6 +54,13 @@ def test_an_update_takes_in_events_users_and_items(copied, loaded, name):
     assert not recray.update(folder, later, items=HOSE).changed
     assert not recray.update(folder, later[10:-10]).changed
     assert set(folder.iterdir()) == files
+
+
+@pytest.mark.parametrize("name", ["ranker", "repeats"])
+def test_an_update_with_no_new_text_equals_one_that_indexes_it_again(loaded, name):
+    saved, later = loaded(name).saved, pd.concat([LATER[name], events([("u5", "undescribed")])])
+    kept, rebuilt = (LoadedModel(updated(one, later)) for one in (saved, replace(saved, knowledge=None)))
+    assert "undescribed" in kept.items and lists(kept.recommend(k=3)) == lists(rebuilt.recommend(k=3))
 
 
 def test_an_updated_baseline_is_the_baseline_of_the_whole_log(copied):
