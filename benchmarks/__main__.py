@@ -78,4 +78,15 @@ def everything(movielens: Path, splits: list[Path]) -> None:
     scale()
 
 
+def _about_the_llm() -> None:
+    """One of the LLM's benchmarks. Add --help for its own options."""
+    from benchmarks import voting  # only now: libraries loaded here would lower the memory measured in other commands
+
+    voting.app()
+
+
+for _name in ("ballots", "variants", "agreement", "voting", "edges"):
+    _passed_on = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(_name, context_settings=_passed_on, add_help_option=False)(_about_the_llm)
+
 app()

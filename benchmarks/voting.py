@@ -1,4 +1,4 @@
-"""The accuracy and the cost of the ballots, on real users. The shortlists are EASE's, so nothing here starts Ray."""
+"""The accuracy and the cost of the ballots, on real users. Nothing here starts Ray."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ SERIAL_CALLS = 8  # for each user, in the VoteGCL authors' code
 
 
 class Bench:
-    """Some users' shortlists, and an engine in this process.
+    """Some users' shortlists by EASE, and an engine in this process.
 
     Args:
         data: The log.
@@ -248,6 +248,16 @@ def voting(data: Path, settings: Settings = None, users: int = 32, slow_users: i
     answers = bench.ask(polls)
     seconds = (time.perf_counter() - start) / len(polls)
     show("default", seconds_per_user=seconds, requests_per_user=len(answers) / len(polls), speedup=slow / seconds)
+
+
+@app.command()
+def edges(split: Path, out: Path, settings: Settings = None, seeds: int = 3) -> None:
+    """VoteGCL on our own votes, beside no edges, the retriever's and the authors'. It resumes from OUT."""
+    from benchmarks import own_votes
+
+    job = {"data.interactions": split, "out": out, "augment.edges": split / "train_augmented.txt"}
+    llm = {"llm.engine": "embedded", "llm.model": SMALL_MODEL, "llm.audition": False}
+    own_votes.compare_edges(Config().changed(job, llm, *settings or []), seeds)
 
 
 if __name__ == "__main__":

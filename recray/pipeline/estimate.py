@@ -18,8 +18,8 @@ from recray.pipeline.reading import JobData
 from recray.pipeline.rerank import rerank_auditions, rerank_ballots
 from recray.pipeline.votes import USUAL_VOTES, vote_ballots
 from recray.pipeline.workspace import Workspace
+from recray.report.data_lines import check_lines, data_lines
 from recray.report.numbers import duration
-from recray.report.wording import data_lines
 from recray.voting.audition import MAX_REQUESTS
 from recray.voting.poll import Poll
 from recray.voting.settings import AugmentSettings
@@ -132,7 +132,9 @@ def survey(
 ) -> dict[str, Any]:
     """The data's summary, the LLM's work, and both as `lines` to print. `detailed` adds what `recray check` shows."""
     summary = data.dataset.get().summary
-    lines = [*data_lines(summary), _evaluated(splits)]
+    sizes = f"{summary['train']:,} training, {summary['valid']:,} validation, {summary['test']:,} test"
+    lines = check_lines(summary) if detailed else data_lines(summary)
+    lines += [f"Split ({summary['split']}): {sizes}.", _evaluated(splits)]
     if data.ready_edges is not None:
         used = "" if needs.wants_edges(config) else ", but only votegcl uses them"
         lines.append(f"Ready-made edges: {len(data.ready_edges.get()):,}{used}.")

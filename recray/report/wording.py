@@ -16,31 +16,6 @@ CHANCE_EXPLAINED = {
     "beyond chance": "too wide a gap to come from which users happened to be tested",
     "within chance": "too narrow a gap to trust with this many users",
 }
-RULES = {
-    "without_user_or_item": "Rows with no user or item, dropped",
-    "below_min_rating": "Rows below the rating threshold, dropped",
-    "repeats": "Repeats of a pair",
-    "outside_core": "Events outside the k-core, dropped",
-    "tied_times": "Events tied in time with the one before, ordered by a seeded hash",
-    "users_too_short_to_split": "Users too short to split, kept for training",
-    "items_missing_from_catalogue": "Items missing from the catalogue, kept without text",
-    "items_only_in_catalogue": "Items only in the catalogue",
-    "tags": "Tags",
-}
-
-
-def data_lines(data: dict[str, Any]) -> list[str]:
-    kind = "Synthetic data" if data["synthetic"] else "Data"
-    columns = ", ".join(
-        f"{role} = {data['columns'][role]}" for role in ("user", "item", "rating", "time") if role in data["columns"]
-    )
-    lines = [
-        f"{kind}: {data['users']:,} users, {data['items']:,} items, {data['interactions']:,} interactions.",
-        f"  Columns: {columns}",
-        f"  Split ({data['split']}): {data['train']:,} training, {data['valid']:,} validation, {data['test']:,} test",
-        *(f"  {label}: {data[key]:,}" for key, label in RULES.items()),
-    ]
-    return lines + ["  The log has no time column, so file order is taken as time order."] * (data["order"] != "time")
 
 
 def chance(lead: dict[str, Any]) -> str:

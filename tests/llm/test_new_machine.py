@@ -83,8 +83,8 @@ def test_a_folder_with_damaged_weights_is_named(small_qwen, tmp_path):
 
 def test_the_first_run_downloads_votes_trains_and_recommends(stand_in, sample, tmp_path):
     machine, out = stand_in.new_machine(tmp_path), tmp_path / "run"
-    settings = words({"model": SMALL, "retriever": SMALL, "llm.max_requests": 60, "out": out})
-    run = cli("run", f"data.interactions={sample}", *settings, env=machine)
+    few_fits = {"model": SMALL, "retriever": SMALL, "baselines": [], "refit": "false", "llm.verdict_seeds": 1}
+    run = cli("run", f"data.interactions={sample}", "llm.max_requests=60", f"out={out}", *words(few_fits), env=machine)
     assert run.returncode == 0, run.stderr
     assert stand_in.downloads.count((DEFAULT, hub.WEIGHTS)) == 1
     assert f"Downloading {DEFAULT}" in run.stderr
