@@ -7,73 +7,98 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 import recray
 from benchmarks.common import GRAPH_ONLY, metrics, show
 from recray.cluster.session import Cluster
 
-SIZE = ("model.dim=256", "model.layers=2", "model.batch_size=2048", "model.l2=0", "model.patience=null")
+DIM, LAYERS, BATCH = 256, 2, 2048
+SIZE = (f"model.dim={DIM}", f"model.layers={LAYERS}", f"model.batch_size={BATCH}", "model.l2=0", "model.patience=null")
+CL_WEIGHT, TEMPERATURE, NOISE, KEPT_EDGES = 0.1, 0.2, 0.2, 0.9
+RECIPE_EPOCHS = 100
+
+
+def _pairs(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file, sep=" ", header=None, usecols=[0, 1], dtype=str).drop_duplicates()
+
+
+class PlainModel:
+    """COO products, autograd and stock Adam, as the field's libraries have them.
+
+    Args:
+        split: A folder with one of the VoteGCL authors' splits.
+        name: "lightgcn", "votegcl", "sgl" or "xsimgcl".
+    """
+
+    def __init__(self, split: Path, name: str) -> None:
+        observed = _pairs(split / "train.txt")
+        trained = _pairs(split / "train_augmented.txt") if name == "votegcl" else observed
+        both = pd.concat([observed, trained])
+        (users, user_ids), (items, item_ids) = pd.factorize(both[0]), pd.factorize(both[1])
+        self.name, self.n_users, self.n_nodes = name, len(user_ids), len(user_ids) + len(item_ids)
+        ends = torch.tensor(np.stack([users, items + self.n_users]))
+        observed_edges, self.edges = ends.tensor_split([len(observed)], dim=1)
+        self.graph, self.views = self._operator(self.edges), [self._operator(observed_edges)]
+        self.table = torch.nn.init.xavier_uniform_(torch.empty(self.n_nodes, DIM)).requires_grad_()
+        self.optimiser = torch.optim.Adam([self.table])
+
+    def _operator(self, edges: Tensor) -> Tensor:
+        cells = torch.cat([edges, edges.flip(0)], 1)
+        weights = cells[0].bincount(minlength=self.n_nodes)[cells].prod(0).rsqrt()
+        return torch.sparse_coo_tensor(cells, weights, (self.n_nodes,) * 2, check_invariants=False).coalesce()
+
+    def _layers(self, operator: Tensor, noise: float = 0) -> list[Tensor]:
+        layers = [self.table]
+        for _ in range(LAYERS):
+            values = torch.sparse.mm(operator, layers[-1])
+            if noise:
+                values = values + noise * values.sign() * functional.normalize(torch.rand_like(values))
+            layers.append(values)
+        return layers
+
+    def _loss(self, batch: Tensor) -> Tensor:
+        is_noisy = self.name == "xsimgcl"
+        layers = self._layers(self.graph, NOISE if is_noisy else 0)
+        nodes, (user, liked) = _mean(layers[1:] if is_noisy else layers), batch
+        other = torch.randint_like(liked, self.n_users, self.n_nodes)
+        loss = functional.softplus((nodes[user] * (nodes[other] - nodes[liked])).sum(1)).mean()
+        if self.name == "lightgcn":
+            return loss
+        if is_noisy:
+            return loss + _contrast(nodes, layers[1], user) + _contrast(nodes, layers[1], liked)
+        views = [_mean(self._layers(view)) for view in self.views]
+        first, second = views if self.name == "sgl" else (nodes, views[0])
+        return loss + _contrast(first, second, batch)
+
+    def epoch(self) -> float:
+        """Trains an epoch, and returns its seconds."""
+        start, n_edges = time.perf_counter(), self.edges.shape[1]
+        if self.name == "sgl":
+            self.views = [self._operator(self.edges[:, torch.rand(n_edges) < KEPT_EDGES]) for _ in range(2)]
+        for batch in self.edges[:, torch.randperm(n_edges)].split(BATCH, 1):
+            loss = self._loss(batch)
+            self.optimiser.zero_grad()
+            loss.backward()
+            self.optimiser.step()
+        return time.perf_counter() - start
+
+
+def _mean(layers: list[Tensor]) -> Tensor:
+    return torch.stack(layers, 1).mean(1)
+
+
+def _contrast(first: Tensor, second: Tensor, nodes: Tensor) -> Tensor:
+    nodes = nodes.unique()
+    logits = functional.normalize(first[nodes]) @ functional.normalize(second[nodes]).T / TEMPERATURE
+    return CL_WEIGHT * functional.cross_entropy(logits, torch.arange(len(nodes)))
 
 
 def plain_epoch(split: Path, name: str) -> float:
-    """The faster of two, since the first pays for warming up."""
-    return min(_plain_epoch(split, name) for _ in range(2))
-
-
-def _plain_epoch(split: Path, name: str) -> float:
-    """COO products, autograd and stock Adam, as the field's libraries have them."""
-    observed, augmented = (
-        pd.read_csv(split / file, sep=" ", header=None, usecols=[0, 1], dtype=str).drop_duplicates()
-        for file in ("train.txt", "train_augmented.txt" if name == "votegcl" else "train.txt")
-    )
-    (users, user_ids), (items, item_ids) = (
-        pd.factorize(column) for _, column in pd.concat([observed, augmented]).items()
-    )
-    n_users, n_nodes = len(user_ids), len(user_ids) + len(item_ids)
-    before, edges = torch.tensor(np.stack([users, items + n_users])).tensor_split([len(observed)], 1)
-
-    def operator(pairs: torch.Tensor) -> torch.Tensor:
-        cells = torch.cat([pairs, pairs.flip(0)], 1)
-        weights = cells[0].bincount(minlength=n_nodes)[cells].prod(0).rsqrt()
-        return torch.sparse_coo_tensor(cells, weights, (n_nodes, n_nodes), check_invariants=False).coalesce()
-
-    def layers(matrix: torch.Tensor, noise: float = 0) -> list[torch.Tensor]:
-        found = [table]
-        for _ in range(2):
-            values = torch.sparse.mm(matrix, found[-1])
-            found.append(
-                values + noise * values.sign() * functional.normalize(torch.rand_like(values)) if noise else values
-            )
-        return found
-
-    def mean(found: list[torch.Tensor]) -> torch.Tensor:
-        return torch.stack(found, 1).mean(1)
-
-    def contrast(first: torch.Tensor, second: torch.Tensor, nodes: torch.Tensor) -> torch.Tensor:
-        nodes = nodes.unique()
-        logits = functional.normalize(first[nodes]) @ functional.normalize(second[nodes]).T / 0.2
-        return 0.1 * functional.cross_entropy(logits, torch.arange(len(nodes)))
-
-    table = torch.nn.init.xavier_uniform_(torch.empty(n_nodes, 256)).requires_grad_()
-    optimiser, graph, views = torch.optim.Adam([table]), operator(edges), [operator(before)]
-    start = time.perf_counter()
-    if name == "sgl":
-        views = [operator(edges[:, torch.rand(edges.shape[1]) < 0.9]) for _ in range(2)]
-    for batch in edges[:, torch.randperm(edges.shape[1])].split(2048, 1):
-        found = layers(graph, 0.2 * (name == "xsimgcl"))
-        nodes, (user, liked) = mean(found[name == "xsimgcl" :]), batch
-        loss = functional.softplus(
-            (nodes[user] * (nodes[torch.randint_like(liked, n_users, n_nodes)] - nodes[liked])).sum(1)
-        ).mean()
-        if name == "xsimgcl":
-            loss = loss + contrast(nodes, found[1], user) + contrast(nodes, found[1], liked)
-        elif name != "lightgcn":
-            loss = loss + contrast(*[nodes, *(mean(layers(view)) for view in views)][-2:], batch)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-    return time.perf_counter() - start
+    """The seconds of `PlainModel(split, name)` for the faster of two epochs, since the first pays for warming up."""
+    model = PlainModel(split, name)
+    return min(model.epoch() for _ in range(2))
 
 
 RECBOLE = """
@@ -95,29 +120,47 @@ print(time.perf_counter() - start)
 
 
 def recbole_epoch(python: Path, split: Path, scratch: Path) -> float:
+    """The seconds of one epoch of RecBole's LightGCN on `split`, run by `python` in the folder `scratch`."""
     (scratch / "log").mkdir(parents=True, exist_ok=True)
-    pairs = pd.read_csv(split / "train.txt", sep=" ", header=None, usecols=[0, 1], dtype=str).drop_duplicates()
-    pairs.to_csv(scratch / "log/log.inter", sep="\t", index=False, header=["user_id:token", "item_id:token"])
-    return float(
-        subprocess.check_output([python, "-c", RECBOLE, scratch], cwd=scratch, stderr=subprocess.DEVNULL).split()[-1]
-    )
+    header = ["user_id:token", "item_id:token"]
+    _pairs(split / "train.txt").to_csv(scratch / "log/log.inter", sep="\t", index=False, header=header)
+    printed = subprocess.check_output([python, "-c", RECBOLE, scratch], cwd=scratch, stderr=subprocess.DEVNULL)
+    return float(printed.split()[-1])
+
+
+def _inputs(split: Path) -> dict[str, Path]:
+    return {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
+
+
+def recray_epoch(split: Path, name: str, block: int, scratch: Path) -> float:
+    """The seconds of the faster of two epochs of the model `name` on `split`, with contrast blocks of `block`.
+
+    Validation takes one event from each user, so the time is scaled up to the plain model's edges. The run is
+    written under `scratch`.
+    """
+    job = _inputs(split) | {"model.name": name, "model.contrast_block": block, "model.epochs": 2}
+    found = recray.run(*GRAPH_ONLY, *SIZE, job, out=scratch / split.name).metrics
+    fastest = min(point["seconds"] for point in found["training"][name]["curve"])
+    return fastest * found["data"]["interactions"] / found["data"]["train"]
 
 
 def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | None) -> None:
-    """Validation takes one event from each user, so times are scaled up to the baseline's edges."""
+    """Prints each model's epoch on each split.
+
+    Args:
+        splits: Folders with the VoteGCL authors' splits.
+        scratch: A folder for the runs.
+        models: Names that `PlainModel` takes.
+        recbole: The Python of an environment that has RecBole, if it is to be timed too.
+    """
     with Cluster(None) as cluster:
-        cluster.nodes()
+        cluster.nodes()  # starts Ray once for all the runs
         for split in splits:
             for name in models:
-                blocks = {"default blocks": 128} | ({} if name == "lightgcn" else {"whole batch": 4096})
+                blocks = {"default blocks": 128} | ({} if name == "lightgcn" else {"whole batch": 2 * BATCH})
                 plain, figures = plain_epoch(split, name), {}
                 for label, block in blocks.items():
-                    job = {"model.name": name, "model.contrast_block": block, "model.epochs": 2}
-                    job |= {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
-                    found = recray.run(*GRAPH_ONLY, *SIZE, job, out=scratch / split.name).metrics
-                    record, data = found["training"][name], found["data"]
-                    times = [point["seconds"] for point in record["curve"]]
-                    seconds = min(times) * data["interactions"] / data["train"]
+                    seconds = recray_epoch(split, name, block, scratch)
                     figures |= {label: seconds, f"{label} speed-up": plain / seconds}
                 if recbole and name == "lightgcn":
                     figures["RecBole"] = recbole_epoch(recbole, split, scratch)
@@ -125,11 +168,16 @@ def main(splits: list[Path], scratch: Path, models: list[str], recbole: Path | N
 
 
 def time_to_accuracy(split: Path, recipe: Path, scratch: Path) -> None:
-    """`recipe` is a finished run of jobs/votegcl.yaml on the split. Its 100 epochs are priced at the plain epoch."""
-    goal = metrics(recipe)["results"]["votegcl"]["valid"]["ndcg@10"]
-    job = {"data.interactions": split, "augment.edges": split / "train_augmented.txt"}
-    found = recray.run(*GRAPH_ONLY, job, out=scratch / split.name).metrics
-    record, plain = found["training"]["votegcl"], 100 * plain_epoch(split, "votegcl")
-    reached, seconds = found["results"]["votegcl"]["valid"]["ndcg@10"], record["seconds"]
+    """Prints the default VoteGCL's accuracy and time beside the paper's recipe, priced at the plain epoch.
+
+    Args:
+        split: A folder with one of the VoteGCL authors' splits.
+        recipe: A finished run of jobs/votegcl.yaml on it.
+        scratch: A folder for the default's run.
+    """
+    found = recray.run(*GRAPH_ONLY, _inputs(split), out=scratch / split.name).metrics
+    record, plain = found["training"]["votegcl"], RECIPE_EPOCHS * plain_epoch(split, "votegcl")
+    goal, reached = (run["results"]["votegcl"]["valid"]["ndcg@10"] for run in (metrics(recipe), found))
+    seconds = record["seconds"]
     checks = seconds / sum(point["seconds"] for point in record["curve"]) - 1
     show(split.name, goal=goal, reached=reached, seconds=seconds, plain=plain, speedup=plain / seconds, checks=checks)

@@ -39,6 +39,7 @@ class ModelSettings(TrainableSettings):
     model_config = ConfigDict(extra="allow")
 
     name: str = "votegcl"
+    _source: str | None = None  # read once, so that an edit during a run does not rename its fits
 
     @classmethod
     def known_keys(cls) -> list[str]:
@@ -57,6 +58,8 @@ class ModelSettings(TrainableSettings):
         assert self.model_extra is not None
         for key, value in (dict(own_class.model_validate(given)) | checked).items():
             (self.__dict__ if key in type(self).model_fields else self.model_extra)[key] = value
+        if self.name not in MODELS and self._source is None:
+            self._source = source_digest(self.model_class)
         return self
 
     def _own_class(self) -> type[TrainableSettings]:
@@ -85,7 +88,7 @@ class ModelSettings(TrainableSettings):
     def key(self) -> dict[str, Any]:
         """What names a fit in the store: the settings that the model reads, and the source of a user's own model."""
         key = {"name": self.name} | self.own.model_dump(mode="json")
-        return key if self.name in MODELS else key | {"source": source_digest(self.model_class)}
+        return key | {"source": self._source} if self._source else key
 
     def sized(self, n_events: int) -> Self:
         """Narrows the default width for a log of `n_events`: on a large one, time and memory count for more."""

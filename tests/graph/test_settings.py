@@ -1,6 +1,7 @@
 """Each model's own settings behind the `model` group, and what names a fit."""
 
 import importlib
+import pickle
 import re
 import subprocess
 import sys
@@ -125,9 +126,11 @@ def test_an_edit_to_a_users_model_or_what_it_builds_on_changes_its_key(write_mod
     for name, source in sources.items():
         write_module(name, source)
     for name, source in sources.items():
-        before = ModelSettings(name="my_model:Mine").key
+        running = ModelSettings(name="my_model:Mine", dim=64)
+        before = running.key
         write_module(name, f"{source}EDITED = True\n")
-        assert (ModelSettings(name="my_model:Mine").key != before) == (name != "unrelated")
+        assert (ModelSettings(name="my_model:Mine", dim=64).key != before) == (name != "unrelated")
+        assert pickle.loads(pickle.dumps(running.sized(10**6))).key == before
 
 
 @pytest.mark.parametrize(("base", "l2"), [("model:GraphModel", 0), ("model:Model", 0), ("models.mf:MF", 0.01)])
