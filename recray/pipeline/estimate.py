@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from recray.config import Config
+from recray.data.dataset import Dataset
+from recray.data.settings import DataSettings
 from recray.data.window import Window
 from recray.llm.budget import Cost
 from recray.llm.messages import Request
@@ -19,6 +21,7 @@ from recray.pipeline.rerank import rerank_auditions, rerank_ballots
 from recray.pipeline.votes import USUAL_VOTES, vote_ballots
 from recray.pipeline.workspace import Workspace
 from recray.report.data_lines import check_lines, data_lines
+from recray.report.headlines import Calendar
 from recray.report.numbers import duration
 from recray.voting.audition import MAX_REQUESTS
 from recray.voting.poll import Poll
@@ -113,6 +116,28 @@ def _work_lines(work: dict[str, Any], llm: Llm) -> list[str]:
     return lines
 
 
+def _split_lines(dataset: Dataset) -> list[str]:
+    summary = dataset.summary
+    sizes = f"{summary['train']:,} training, {summary['valid']:,} validation, {summary['test']:,} test"
+    lines = [f"Split ({summary['split']}): {sizes}."]
+    if summary["cuts"]:
+        periods = Calendar.of(summary["cuts"], test_file=dataset.given_test is not None)
+        lines.append(f"  Validation: {periods.validation}. Test: {periods.test or 'the events of data.test'}.")
+    return lines
+
+
+def _repeats_line(dataset: Dataset, settings: DataSettings) -> str:
+    if settings.repeats != "auto":
+        why = "as data.repeats asks"
+    elif settings.split == "last":
+        why = "as is usual under data.split=last; data.repeats changes it"
+    else:
+        why = f"since users {'often' if dataset.repeats else 'seldom'} go back to an item; data.repeats changes it"
+    if dataset.repeats:
+        return f"Repeats are kept ({why}): a list may hold the user's own items."
+    return f"Repeats are merged ({why}): a list holds only items that are new to the user."
+
+
 def _evaluated(splits: Splits) -> str:
     valid, test, summary = splits.validation.holdout.get(), splits.test.holdout.get(), splits.training.data.summary
     line = (
@@ -131,10 +156,10 @@ def survey(
     space: Workspace, config: Config, data: JobData, splits: Splits, llm: Llm, detailed: bool = True
 ) -> dict[str, Any]:
     """The data's summary, the LLM's work, and both as `lines` to print. `detailed` adds what `recray check` shows."""
-    summary = data.dataset.get().summary
-    sizes = f"{summary['train']:,} training, {summary['valid']:,} validation, {summary['test']:,} test"
+    dataset = data.dataset.get()
+    summary = dataset.summary
     lines = check_lines(summary) if detailed else data_lines(summary)
-    lines += [f"Split ({summary['split']}): {sizes}.", _evaluated(splits)]
+    lines += [*_split_lines(dataset), _repeats_line(dataset, config.data), _evaluated(splits)]
     if data.ready_edges is not None:
         used = "" if needs.wants_edges(config) else ", but only votegcl uses them"
         lines.append(f"Ready-made edges: {len(data.ready_edges.get()):,}{used}.")

@@ -76,17 +76,21 @@ class Calendar:
     test: str | None
     test_seconds: float
 
+    @staticmethod
+    def of(cuts: list[str], test_file: bool) -> Calendar:
+        """From the `cuts` of a data set's summary, and whether its test events are a `test_file`'s."""
+        valid_from, test_from, end = map(datetime.fromisoformat, cuts)
+        return Calendar(
+            validation=dates(valid_from, test_from),
+            test=None if test_file else dates(test_from, end),
+            test_seconds=(end - test_from).total_seconds(),
+        )
+
 
 def calendar(metrics: Metrics) -> Calendar | None:
     """The dates in a run's `metrics`. None unless the log was split by time."""
-    if not metrics["data"]["cuts"]:
-        return None
-    valid_from, test_from, end = map(datetime.fromisoformat, metrics["data"]["cuts"])
-    return Calendar(
-        validation=dates(valid_from, test_from),
-        test=None if metrics["test_file"] else dates(test_from, end),
-        test_seconds=(end - test_from).total_seconds(),
-    )
+    cuts = metrics["data"]["cuts"]
+    return Calendar.of(cuts, metrics["test_file"]) if cuts else None
 
 
 def best_first(metrics: Metrics) -> list[str]:
