@@ -52,6 +52,13 @@ def render_run(metrics: Metrics) -> str:
     return _render("run.html", **metrics | extras)
 
 
+def _cell(value: object) -> str:
+    """Fractions keep four significant digits, so that a small learning rate does not show as 0."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def render_study(table: pd.DataFrame, keys: list[str], importance: dict[str, float], **values: Any) -> str:
     """The page for a study.
 
@@ -70,8 +77,9 @@ def render_study(table: pd.DataFrame, keys: list[str], importance: dict[str, flo
         "Accuracy against LLM cost": ("llm_requests", "LLM requests that it needs"),
         **{f"Effect of {key}": (key, key) for key in keys},
     }
+    if finished["llm_requests"].nunique() < 2:
+        del axes["Accuracy against LLM cost"]
     plots = {caption: plot_trials(finished, column, label) for caption, (column, label) in axes.items()}
     ordered = table.sort_values("ndcg@10", ascending=False)
-    cells = ordered.round(4).astype(object).where(ordered.notna(), "")
-    rows = cells.to_numpy().tolist()
+    rows = ordered.astype(object).where(ordered.notna(), "").map(_cell).to_numpy().tolist()
     return _render("study.html", plots=plots, importance=importance, columns=list(table.columns), rows=rows, **values)

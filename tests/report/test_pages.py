@@ -191,7 +191,7 @@ def test_the_study_page():
             "model.name": ["mf", "<b>$x$", "mf"],
             "status": ["finished", "finished", "failed"],
             "ndcg@10": [0.1, 0.2, np.nan],
-            "aplt@10": [0.3, 0.1, np.nan],
+            "aplt@10": [0.3, 1e-5, np.nan],
             "llm_requests": [0, 0, np.nan],
             "pareto": [False, True, False],
             "error": [None, None, MARKUP],
@@ -201,7 +201,7 @@ def test_the_study_page():
     words = {"winner": winner, "protocol": "full ranking", "synthetic": False}
     page = Page(render_study(trials, ["model.name"], {"model.name": 1.0}, **words))
     assert page.text.startswith("Trial 1 won with 0.2000 NDCG@10 on validation, and scores 0.1900 on test.")
-    assert f"1 <b>$x$ finished 0.2 0.1 0.0 True 0 mf finished 0.1 0.3 0.0 False 2 mf failed False {MARKUP}" in page.text
+    assert f"1 <b>$x$ finished 0.2 1e-05 0 True 0 mf finished 0.1 0.3 0 False 2 mf failed False {MARKUP}" in page.text
     sources = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert len(sources) == 4
+    assert len(sources) == 3  # no trial cost more LLM requests than another
     assert all(source.startswith("data:image/svg+xml") for source in sources)
