@@ -70,11 +70,16 @@ class SimpleSystem:
 
 @dataclass(frozen=True)
 class TrainedSystem:
-    """One trained model, alone."""
+    """One trained model, alone. For a control, `edges_description` says what stands in for the added edges."""
 
     plan: ModelPlan
     statistics: Statistics
-    description: str = "a trained model that gives each user and item a vector"
+    edges_description: str | None = None
+
+    @property
+    def description(self) -> str:
+        model = self.plan.settings.model_class.description
+        return f"{model}, trained with {self.edges_description}" if self.edges_description else model
 
     def fits(self, fold: Fold) -> list[Fit]:
         return [self.plan.fit_on(fold)]
@@ -140,7 +145,7 @@ def make_systems(
             if name in added.control_edges:
                 control = CONTROLS[name]
                 own = replace(plan(control.model), name=name, edges=added.control_edges[name])
-                systems[name] = TrainedSystem(own, statistics, f"{control.model} with {control.description}")
+                systems[name] = TrainedSystem(own, statistics, control.description)
         elif is_trainable(name):
             systems[name] = TrainedSystem(plan(name), statistics)
     return systems
