@@ -1,5 +1,5 @@
 # ray up cluster.yaml: a CPU head and autoscaled GPU workers on AWS, with S3 as their shared storage.
-# Set the region, the subnet, the instance profile (it needs your bucket) and your VPC's range.
+# Set the region and the image, subnet, group and profiles under `node_config`, as docs/cluster.md says.
 # The nodes have private addresses only, so run `ray up` from inside the VPC or over a VPN.
 cluster_name: recray
 max_workers: 4
@@ -10,15 +10,12 @@ provider:
   region: us-west-2
   use_internal_ips: true
   cache_stopped_nodes: false
-  security_group:
-    GroupName: recray
-    IpPermissions:
-      - {FromPort: 22, ToPort: 22, IpProtocol: tcp, IpRanges: [{CidrIp: 10.0.0.0/16}]}
 
 auth:
   ssh_user: ubuntu
 
 docker:
+  # torch and vLLM bring their own CUDA libraries, and the driver is the machine's.
   image: rayproject/ray:2.61.0-py311-gpu
   container_name: recray
   run_options: [--shm-size=8g]
@@ -29,10 +26,17 @@ available_node_types:
     resources: {CPU: 0} # the driver runs here; the work goes to the workers
     node_config: &node
       InstanceType: m6i.4xlarge
+      # Ubuntu with Docker, NVIDIA's container toolkit and driver 580 or later. Ray's default image is too old.
+      ImageId: ami-00000000000000000
+      # It needs a route out, such as a NAT gateway, for the image, the packages and the model.
       SubnetIds: [subnet-00000000000000000]
-      IamInstanceProfile: {Name: recray}
+      # All traffic between its members, and SSH from your own range. A group that Ray makes opens SSH to everyone.
+      SecurityGroupIds: [sg-00000000000000000]
+      # It replaces Ray's own role, so the head's must be able to start nodes: jobs/cluster/head-policy.json.
+      IamInstanceProfile: {Name: recray-head}
+      MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   gpu:
     min_workers: 0
     max_workers: 4
@@ -40,6 +44,7 @@ available_node_types:
     node_config:
       <<: *node
       InstanceType: g5.4xlarge
+      IamInstanceProfile: {Name: recray-worker} # the bucket only: jobs/cluster/worker-policy.json
 
 # Make the token first: ray get-auth-token --generate
 file_mounts:

@@ -1,5 +1,6 @@
 # A KubeRay RayJob. Build the image from rayproject/ray:2.61.0-py311-gpu, with the checkout in /recray
 # and `pip install ".[vllm]"` run there. Give the service account access to the bucket.
+# The GPU nodes need NVIDIA driver 580 or later. Keep minReplicas above 0: recray counts only the pods that are up.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
