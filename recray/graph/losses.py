@@ -17,12 +17,6 @@ MIN_NORM = 1e-12
 Complete = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True)
-class Shard:
-    rank: int = 0
-    size: int = 1
-
-
 def bpr(
     encoded: Tensor, triples: Tensor, n_passed: int, l2: float, complete: Complete = lambda sums: sums
 ) -> tuple[Tensor, Tensor]:

@@ -13,21 +13,26 @@ import subprocess
 import sys
 
 MAX_RESTARTS = 10
+PR_SET_PDEATHSIG = 1
+STDIN = 0
+EXIT_SECONDS = 5  # after each signal
+POLL_SECONDS = 0.2
 
 
 def _end_with_parent() -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _end(server: subprocess.Popen[bytes]) -> None:
     for how in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(server.pid, how)
-            server.wait(5)
+            server.wait(EXIT_SECONDS)
 
 
 def keep(command: list[str]) -> int:
+    """Runs `command` until standard input closes, which gives the status 0, or until it can't be kept alive."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     healthy = False
     for _ in range(MAX_RESTARTS):
@@ -36,8 +41,8 @@ def keep(command: list[str]) -> int:
         )
         try:
             while server.poll() is None:
-                if select.select([0], [], [], 0.2)[0]:
-                    if not os.read(0, 64):
+                if select.select([STDIN], [], [], POLL_SECONDS)[0]:
+                    if not os.read(STDIN, 64):
                         return 0
                     healthy = True
         finally:

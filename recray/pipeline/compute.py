@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Protocol, TypeVar
 
 import torch
 
-from recray.base.console import progress, say
 from recray.cluster import data, resources
+from recray.cluster.fits import train_fits
 from recray.cluster.replicas import Replicas
 from recray.cluster.session import Cluster, local_cpus
-from recray.cluster.train import train
 from recray.graph.settings import TrainSettings
 from recray.llm.choice import Choice, Hardware, endpoint_of
 from recray.llm.engine import Runner
 from recray.llm.messages import Answers, Reply, RequestGroup
 from recray.llm.replies import ReplyStore
-from recray.training.fit import Fit, execute, train_on_worker
-from recray.training.status import read_status
+from recray.training.fit import Fit, execute
 
 T = TypeVar("T")
 
@@ -77,17 +74,7 @@ class RayCompute:
 
     def train(self, fits: list[Fit]) -> None:
         self.release()
-        status_file = fits[0].entry.folder / "status"
-        say(f"Training {len(fits)} fit(s) on Ray Train, with {self.settings.workers} worker(s).")
-        with progress("Training", len(fits)) as update:
-
-            def show_status() -> None:
-                if status := read_status(status_file):
-                    update(status.fit, f"Training {status.text}")
-
-            work = partial(train_on_worker, fits, self.settings.kernel, status_file)
-            train(self.cluster, self.settings, work, show_status)
-        status_file.delete()
+        train_fits(self.cluster, self.settings, fits)
 
     def spread(self, work: Callable[[slice], T], count: int) -> list[T]:
         return data.spread(self.cluster, work, count)
