@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -81,9 +82,10 @@ class Choice:
 
     @staticmethod
     def local(settings: LlmSettings, engine: str, model: str) -> Choice:
-        """A `model` that recray runs itself, on `engine`. Its tokeniser is fetched now, so that a fault shows early."""
+        """A `model` that recray runs itself, on `engine`."""
         context = min(pretrained.context_length(model), settings.context or DEFAULT_CONTEXT)
-        pretrained.tokeniser(model)
+        if engine == "embedded":  # so that a fault shows before any training
+            pretrained.tokeniser(model)
         return Choice(settings, engine, model, context, vllm=engine == "vllm")
 
     @staticmethod
@@ -94,10 +96,12 @@ class Choice:
 
     def download(self) -> None:
         """Fetches the weights to this machine, with progress. An engine that finds them missing does so unseen."""
-        # With a command or options of the user's, vLLM may keep its weights elsewhere or in another format.
-        plain_vllm = self.engine == "vllm" and not (self.settings.command or self.settings.arguments)
-        if self.engine == "embedded" or plain_vllm:
+        if self.engine == "embedded":
             hub.download_weights(self.model, pretrained.SETTING)
+        # With a command or options of the user's, vLLM may keep its weights elsewhere or in another format.
+        elif self.engine == "vllm" and not (self.settings.command or self.settings.arguments):
+            with contextlib.suppress(InputError):  # vLLM tries for itself, and says what is wrong
+                hub.download_weights(self.model, pretrained.SETTING)
 
     def fits(self, prompt: str, reply_tokens: int) -> bool:
         """Whether the context holds `prompt` and a reply of `reply_tokens`."""

@@ -18,10 +18,15 @@ from recray.llm.watching import watched_progress
 # A part of a model is whole once the cache has every file of one of its sets.
 Part = Sequence[Sequence[str]]
 CONFIG: Part = [["config.json"]]
-TOKENISER: Part = [
-    ["config.json", "tokenizer_config.json", *vocabulary]
-    for vocabulary in (["tokenizer.json"], ["tokenizer.model"], ["vocab.json", "merges.txt"], ["vocab.txt"])
-]
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.json merges.txt",
+    "vocab.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "tekken.json",
+)
+TOKENISER: Part = [["config.json", "tokenizer_config.json", *files.split()] for files in _VOCABULARIES]
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 MEGABYTE = 10**6
 
@@ -52,6 +57,7 @@ def load(
     name: str,
     setting: str,
     part: Part = TOKENISER,
+    required: bool = True,
     is_whole: Callable[[Any], bool] = lambda loaded: True,
     **options: Any,
 ) -> Any:
@@ -61,7 +67,8 @@ def load(
         loader: A `from_pretrained`, or anything else that takes `local_files_only`.
         name: The model's name on the hub, or a folder.
         setting: The key that named it, for messages.
-        part: The files that the loader must not do without.
+        part: The files with which the loader needs no network.
+        required: Whether a model that lacks those files is refused.
         is_whole: Whether what was loaded from the cache lacks nothing that the hub might have.
         options: For the loader.
     """
@@ -73,7 +80,7 @@ def load(
         elif part is not CONFIG:
             say(f"Fetching the files of {name}.")
         loaded = loader(name, **options)
-        if not _is_here(name, part) and not is_whole(loaded):  # with no network, the loader made do
+        if not _is_here(name, part) and (required or not is_whole(loaded)):  # with no network, the loader made do
             raise OSError("Its files are not all in the cache, and the hub does not supply the rest.")
         return loaded
 

@@ -90,8 +90,8 @@ def llm_work(config: Config, splits: Splits, llm: Llm) -> dict[str, Any]:
         "rate": llm.budget.limits.rate,
         "by_stage": {stage: round(cost.requests) for stage, cost in costs.items()},
         "capped": total.over(caps) is not None,
-        "requests": round(min(total.requests, caps.requests)),
-        "tokens": round(min(total.tokens, caps.tokens)),
+        "requests": round(total.requests * share),
+        "tokens": round(total.tokens * share),
         "seconds": min(total.seconds * share, caps.seconds),
     }
 

@@ -24,6 +24,7 @@ from recray.voting.settings import AugmentSettings, ProfileSettings
 from recray.voting.shortlists import history_lines, make_shortlists, sparse_users, vote_question
 
 GROUP, HISTORY = 16, 10
+LEAST_VOCABULARY = 100  # a tokeniser that was built without its files has its special tokens only
 ENCODER_FILES = [["modules.json", *files] for files in hub.TOKENISER]
 
 
@@ -33,7 +34,14 @@ def _encoder(name: str) -> Any:
     except ImportError:
         raise InputError('This model reads profiles. In recray\'s folder, run: pip install ".[profiles]"') from None
     return hub.load(
-        SentenceTransformer, name, "profiles.encoder", part=ENCODER_FILES, trust_remote_code=False, device="cpu"
+        SentenceTransformer,
+        name,
+        "profiles.encoder",
+        part=ENCODER_FILES,
+        required=False,  # it also takes plain transformers models, and names without their owner
+        is_whole=lambda encoder: len(encoder.tokenizer.get_vocab()) > LEAST_VOCABULARY,
+        trust_remote_code=False,
+        device="cpu",
     )
 
 

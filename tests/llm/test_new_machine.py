@@ -30,8 +30,8 @@ for name in sys.argv[1:]:
 HALF_FILLED = {
     "Qwen/Qwen2.5-empty": [],
     "Qwen/Qwen2.5-config": ["config.json"],
-    "Qwen/Qwen2.5-template": ["config.json", "tokenizer_config.json"],
-    "Qwen/Qwen2.5-no-merges": ["config.json", "tokenizer_config.json", "vocab.json"],
+    "Qwen/Qwen2.5-no-vocabulary": ["config.json", "tokenizer_config.json", "model.safetensors"],
+    "Qwen/Qwen2.5-no-merges": ["config.json", "tokenizer_config.json", "vocab.json", "model.safetensors"],
     "Qwen/Qwen2.5-no-template": ["config.json", "tokenizer.json", "model.safetensors"],
     "Qwen/Qwen2.5-no-weights": ["config.json", "tokenizer_config.json", "tokenizer.json"],
 }

@@ -228,6 +228,17 @@ def test_with_nothing_set_a_cpus_work_is_capped(run, tmp_path, monkeypatch, caps
     assert (second["requests"], second["auditions"]) == (0, first["auditions"])
 
 
+@pytest.mark.slow
+def test_a_likelihood_rerank_is_served_and_falls_back_to_letters_on_a_plain_server(run, server, tmp_path):
+    llm = {"engine": "embedded", "model": str(write_small_qwen(tmp_path / "qwen"))}
+    result = run({"llm": llm, "model.name": "lightgcn", "rerank": {"alpha": 1, "users": 8, "top": 5}})
+    assert result.metrics["rerank"][0]["ballot"] == "likelihood"
+    for model in (result.load(), recray.load(result.out, llm_url=server.url)):
+        users = model.users[:4]
+        assert not model.recommend(users)["item"].equals(model.recommend(users, rerank=False)["item"])
+    assert [len(candidates(prompt)) for prompt in server.prompts] == [5] * 4
+
+
 def test_damaged_replies_are_asked_for_again_and_no_secret_is_stored(run, server, tmp_path, capsys):
     job = served(server) | {"rerank.alpha": 0.5, "llm.arguments": ["--hf-token", "sesame-1234"]}
     first = run(job).metrics
