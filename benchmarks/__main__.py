@@ -1,5 +1,6 @@
 """Each command prints one line of JSON figures for each thing measured. Run nothing else meanwhile."""
 
+import importlib
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -78,15 +79,34 @@ def everything(movielens: Path, splits: list[Path]) -> None:
     scale()
 
 
-def _about_the_llm() -> None:
-    """One of the LLM's benchmarks. Add --help for its own options."""
-    from benchmarks import voting  # only now: libraries loaded here would lower the memory measured in other commands
+# These have options of their own, which --help shows. Their modules are imported only when they are run, since
+# libraries that are loaded here would lower the memory measured in other commands.
+OWN_COMMANDS = {
+    "gpu": ("gpu", "Every GPU path, checked against the CPU, within 10 minutes."),
+    "workers": ("workers", "One fit on one worker and on several."),
+    "kernels": ("kernels", "Each hand-written kernel beside plain torch."),
+    "ballots": ("voting", "How often each ballot picks the validation item."),
+    "variants": ("voting", "Other wordings of the likelihood ballot."),
+    "agreement": ("voting", "What more votes buy."),
+    "voting": ("voting", "The votes' speed."),
+    "edges": ("voting", "VoteGCL on our own votes, beside the controls and the authors' edges."),
+    "speed": ("serve", "The HTTP server's latency and throughput."),
+    "soak": ("serve", "A long load on the server, with a replica killed and the model replaced."),
+}
 
-    voting.app()
+
+def _hand_over(context: typer.Context) -> None:
+    module = importlib.import_module(f"benchmarks.{OWN_COMMANDS[context.info_name][0]}")
+    if hasattr(module, "app"):
+        module.app()
+    else:
+        alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+        alone.command()(module.main)
+        alone(args=context.args)
 
 
-for _name in ("ballots", "variants", "agreement", "voting", "edges"):
+for _name, (_, _help) in OWN_COMMANDS.items():
     _passed_on = {"allow_extra_args": True, "ignore_unknown_options": True}
-    app.command(_name, context_settings=_passed_on, add_help_option=False)(_about_the_llm)
+    app.command(_name, help=_help, context_settings=_passed_on, add_help_option=False)(_hand_over)
 
 app()
