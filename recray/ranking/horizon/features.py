@@ -211,7 +211,8 @@ def group_features(offers: Offers) -> Columns:
                 yield f"{name}: mean {trait}", means[offers.items]
             yield f"{name}: user's share", np.log(habitual + 1e-4)
             for view, total in ((View.HABITUAL, habitual), (View.RECENT, recent)):
-                share = offers.of_pair(history.views[:, view]) / (total + 1e-4)
+                weight = offers.of_pair(history.views[:, view])
+                share = weight / (np.maximum(total, weight) + 1e-4)  # an item in no group is a group of its own
                 yield f"{name}: item's part of the user's {view.name.lower()} takings", share
             continue
         usual = grouping.group_shares[offers.items]
