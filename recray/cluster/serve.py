@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 ATTEMPTS = 3  # for a batch whose replica dies. A request changes nothing, so it is safe to send again.
 BATCHES_HELD = 8  # by a replica, from all gateways
+REQUESTS_HELD = 1024  # by a gateway on a cluster: more than it lets wait, so that it is the one to say 503
 DRAIN_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, so that it is never the server that hangs up
 # For the processes of a private cluster. Requests are small, so threads within one cost more than they save.
@@ -94,14 +95,14 @@ def _listen_as_the_node_does() -> None:
     replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
 
 
-def _replicas(settings: ServeSettings, cache: str | None = None, private: bool = False) -> Any:
+def _replicas(settings: ServeSettings, cpus: int, cache: str | None = None) -> Any:
     from ray import serve
 
     deployment = serve.deployment(
         Model,
         num_replicas=settings.replicas,
         max_ongoing_requests=BATCHES_HELD,
-        ray_actor_options={"num_cpus": 0 if private else 1},
+        ray_actor_options={"num_cpus": cpus},
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.2,
         max_constructor_retry_count=2,
@@ -133,7 +134,12 @@ def build(args: dict[str, Any]) -> Any:
 
     settings = settings_from(ServeSettings, args, "args.")
 
-    @serve.deployment(max_ongoing_requests=1024, max_queued_requests=1024, logging_config={"enable_access_log": False})
+    @serve.deployment(
+        max_ongoing_requests=REQUESTS_HELD,
+        max_queued_requests=REQUESTS_HELD,
+        ray_actor_options={"num_cpus": 0},  # like Serve's own proxy, it mostly waits
+        logging_config={"enable_access_log": False},
+    )
     @serve.ingress()
     class Gateway:
         def __init__(self, model: Any) -> None:
@@ -143,12 +149,12 @@ def build(args: dict[str, Any]) -> Any:
         def __serve_build_asgi_app__(self) -> Any:
             return create_app(_backend(self._model), lanes=settings.replicas, token=token_for(None))
 
-    return Gateway.bind(_replicas(settings))  # type: ignore[attr-defined]
+    return Gateway.bind(_replicas(settings, cpus=1))  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
-def _deployed(settings: ServeSettings) -> Iterator[Any]:
-    """A handle on running replicas: on the cluster at RAY_ADDRESS, or on a private one."""
+def replicas_running(settings: ServeSettings) -> Iterator[Any]:
+    """A handle on the replicas for `settings`: on the cluster at RAY_ADDRESS, or on a private one."""
     with Cluster(None) as cluster:
         private, name = not cluster.joined, f"recray-{uuid.uuid4().hex[:8]}"
         if private:
@@ -162,8 +168,14 @@ def _deployed(settings: ServeSettings) -> Iterator[Any]:
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if not private:
             cluster.callback(_withdraw, name)
+            if (free := cluster.ray.available_resources().get("CPU", 0)) < settings.replicas:
+                say(
+                    f"Waiting for the cluster: each of {settings.replicas} replicas needs a CPU, and {free:g} are free."
+                )
+        # A private cluster has nothing else to do, and may have fewer cores than replicas.
+        replicas = _replicas(settings, cpus=0, cache=name) if private else _replicas(settings, cpus=1)
         try:
-            handle = serve.run(_replicas(settings, name if private else None, private), name=name, route_prefix=None)
+            handle = serve.run(replicas, name=name, route_prefix=None)
         except RuntimeError as error:
             raise RecrayError(f"The replicas did not start: {str(error).strip().splitlines()[-1]}") from None
         yield handle
@@ -201,7 +213,7 @@ def serve_here(settings: ServeSettings, host: str, port: int) -> None:
     newest_model(model_entry(settings.run))  # a missing or damaged model is refused before Ray starts
     with _bound(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         say(f"Starting {settings.replicas} replica(s) of {settings.run}.")
-        with _deployed(settings) as handle:
+        with replicas_running(settings) as handle:
             config = uvicorn.Config(
                 create_app(_backend(handle), lanes=settings.replicas, token=token),
                 log_level="warning",

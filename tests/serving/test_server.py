@@ -2,18 +2,23 @@
 
 import contextlib
 import ipaddress
+import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
 import yaml
 
 import recray
-from recray.cluster.session import Cluster
+from recray.api import recommend_to
+from recray.cluster.serve import ServeSettings, replicas_running
+from recray.cluster.session import Cluster, environment, local_cpus
+from recray.serving.batching import Call
 from tests.serving.shop import ONCE, after, lists
 from tests.support import command, free_port, wait_for
 
@@ -80,23 +85,43 @@ def test_no_request_is_lost_to_a_new_model_or_a_killed_replica(copied, tmp_path)
     wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in family))
 
 
-def test_the_job_file_deploys_behind_serves_proxy(trained, loaded, monkeypatch):
+@pytest.fixture(scope="module")
+def cluster():
+    """A running cluster whose processes have a token."""
+    with environment({"RECRAY_SERVE_TOKEN": "right"}), Cluster(None) as running:
+        running.nodes()
+        yield running
+
+
+@pytest.mark.skipif(local_cpus() < 2, reason="two replicas book a CPU each")
+@pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")  # Serve's own
+def test_the_job_file_deploys_and_the_command_shares_its_cluster(cluster, trained, loaded):
     from ray import serve
     from ray._common.utils import import_attr
     from ray.serve.schema import ServeDeploySchema
 
     config = ServeDeploySchema(**yaml.safe_load((Path(recray.__file__).parents[1] / "jobs/serve.yaml").read_text()))
     [application], port = config.applications, free_port()
-    monkeypatch.setenv("RECRAY_SERVE_TOKEN", "right")
     arguments = application.args | {"run": trained("graph").out, "replicas": 1}
-    with Cluster(None) as cluster, httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
-        cluster.nodes()
-        cluster.callback(serve.shutdown)
+    expected = loaded("graph").recommend("u5")["item"].tolist()
+    with contextlib.ExitStack() as stack:
+        stack.callback(serve.shutdown)
         serve.start(http_options={"host": "127.0.0.1", "port": port})
         serve.run(import_attr(application.import_path)(arguments), name=application.name)
         deployed = serve.status().applications[application.name].deployments
         assert {deployment.name for deployment in application.deployments} < set(deployed)
         assert all(address.is_loopback for address in listening_addresses(psutil.Process().children(recursive=True)))
-        assert client.post("/recommend", json={"users": ["u5"]}, timeout=60).status_code == 401
-        found = ask(client, "u5", headers={"Authorization": "Bearer right"}, timeout=60)
-    assert found == loaded("graph").recommend("u5")["item"].tolist()
+
+        with replicas_running(ServeSettings(**arguments)) as handle:
+            [reply] = handle.answer.remote([Call("recommend", {"users": ["u5"], "k": 10})]).result().replies
+        assert [row["item"] for row in json.loads(reply.body)["recommendations"]] == expected
+
+        client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60))
+        assert client.post("/recommend", json={"users": ["u5"]}).status_code == 401
+        assert ask(client, "u5", headers={"Authorization": "Bearer right"}) == expected
+        assert list(serve.status().applications) == [application.name]
+
+
+def test_recommending_on_a_cluster_gives_the_same_lists(cluster, loaded, tmp_path):
+    recommend_to(str(tmp_path / "all.parquet"), loaded("graph"), on_cluster=True, k=5, cap=3)
+    assert lists(pd.read_parquet(tmp_path / "all.parquet")) == lists(loaded("graph").recommend(k=5, cap=3))
