@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from recray.base.console import say
@@ -89,8 +89,8 @@ class Booking:
             time.sleep(POLL_SECONDS)
 
     @contextlib.contextmanager
-    def watched(self, wait: Wait) -> Iterator[None]:
-        """For work that blocks this thread. If it loses all its places for longer than `wait` allows, it is ended."""
+    def watched(self, wait: Wait, abort: Callable[[], None]) -> Iterator[None]:
+        """For work that blocks this thread. If it has no place for longer than `wait` allows, `abort` is called."""
         finished = threading.Event()
         gave_up: list[RecrayError] = []
 
@@ -102,7 +102,7 @@ class Booking:
                     wait.check()
             except RecrayError as error:
                 gave_up.append(error)
-                self.release()  # the actors die with their places, and the work fails
+                abort()
 
         watcher = threading.Thread(target=watch, daemon=True)
         wait.restart()
@@ -110,12 +110,13 @@ class Booking:
         try:
             yield
         except Exception:
-            if gave_up:
-                raise gave_up[0] from None
-            raise
+            if not gave_up:
+                raise
         finally:
             finished.set()
             watcher.join()
+        if gave_up:
+            raise gave_up[0]
 
     def release(self) -> None:
         """Gives every place back."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import itertools
 import pickle
+import threading
+import uuid
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -109,7 +111,7 @@ class BlockWorker:
 
 
 def _mapped(
-    worker: type, setup: object, jobs: list[Any], *, places: list[Any], share: Share, in_flight: int
+    worker: type, setup: object, jobs: list[Any], *, places: list[Any], share: Share, in_flight: int, name: str
 ) -> Iterator[Any]:
     """The outcomes of the `jobs`, in any order, from one actor in each of the `places` (scheduling strategies).
 
@@ -121,6 +123,7 @@ def _mapped(
     hush()
     parcel = [ray.put(ray.cloudpickle.dumps(setup))]
     dataset = ray.data.from_items([{"work": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))
+    dataset.set_name(name)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.target_max_block_size = 1  # hands on each outcome as it comes
     next_place = itertools.cycle(places).__next__
@@ -143,6 +146,13 @@ def _mapped(
             yield outcome
 
 
+def _abort(name: str) -> None:
+    """Ends the dataset called `name`. Ray Data has no call for that, but its executor is a thread with that name."""
+    for thread in threading.enumerate():
+        if name in thread.name and hasattr(thread, "shutdown"):
+            thread.shutdown(force=True)
+
+
 def _booked_and_mapped(
     cluster: Cluster, worker: type, setup: object, jobs: list[Any], *, share: Share, actors: int, wait: Wait
 ) -> Iterator[Any]:
@@ -150,8 +160,9 @@ def _booked_and_mapped(
     with Booking(cluster, share, count=min(actors, len(jobs))) as booking:
         booking.settle(wait)
         places = [place.strategy for place in booking.places]
-        with booking.watched(wait):
-            yield from _mapped(worker, setup, jobs, places=places, share=share, in_flight=1)
+        name = f"{worker.__name__}-{uuid.uuid4().hex}"
+        with booking.watched(wait, abort=lambda: _abort(name)):
+            yield from _mapped(worker, setup, jobs, places=places, share=share, in_flight=1, name=name)
 
 
 def _batches(groups: Sequence[RequestGroup], stored: Answers, replies: ReplyStore, size: int) -> list[LlmBatch]:
@@ -170,7 +181,9 @@ def _relayed(cluster: Cluster, answer: Callable[..., Any], batches: list[LlmBatc
     reach the servers.
     """
     places = [cluster.beside_driver()]
-    return _mapped(LlmWorker, answer, batches, places=places, share=NOTHING_BOOKED, in_flight=in_flight)
+    return _mapped(
+        LlmWorker, answer, batches, places=places, share=NOTHING_BOOKED, in_flight=in_flight, name="requests"
+    )
 
 
 def _kept_asker(cluster: Cluster, choice: Choice, share: Share) -> Any:

@@ -28,7 +28,7 @@ class Share:
         """The share as a request to Ray."""
         wanted = {resource: amount for resource, amount in (("CPU", self.cpus), ("GPU", self.gpus)) if amount}
         # Ray refuses a request for nothing. But a node type that lists no memory is never started for one that has any.
-        return wanted or {"memory": TOKEN_MEMORY}
+        return wanted or {"memory": float(TOKEN_MEMORY)}
 
     def __str__(self) -> str:
         return f"{self.gpus} GPU(s)" if self.gpus else f"{self.cpus:g} CPU(s)"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import httpx
@@ -139,7 +140,6 @@ def test_a_folder_that_another_node_lacks_is_refused(nodes, tmp_path, monkeypatc
 
 def test_ray_data_gives_up_when_its_only_node_is_lost(nodes, cluster, tmp_path, monkeypatch):
     """It comes last, since it takes the module's worker node away."""
-    from concurrent.futures import ThreadPoolExecutor
 
     def endless(rows):
         import time
