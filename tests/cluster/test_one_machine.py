@@ -1,9 +1,11 @@
-"""Ray Train's workers on one machine: they are kept between fits, and their faults reach the driver."""
+"""A cluster of one machine: Train workers and an embedded LLM are kept between stages, and vLLM is hosted."""
 
 import os
+import shlex
 from functools import partial
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,10 +14,18 @@ from scipy.sparse.csgraph import connected_components
 
 import recray
 from recray.base.files import Location
+from recray.cluster import data
 from recray.cluster.fits import chains
+from recray.cluster.replicas import Replicas
 from recray.cluster.session import Cluster
 from recray.cluster.train import start_early, train, train_each
 from recray.graph.settings import TrainSettings
+from recray.llm.choice import Choice
+from recray.llm.messages import Reply
+from recray.llm.replies import ReplyStore
+from recray.llm.settings import LlmSettings
+from tests.llm.hub import write_small_qwen
+from tests.llm.support import poll
 
 ONE_CPU_WORKER = TrainSettings(device="cpu")
 
@@ -54,6 +64,38 @@ def test_workers_that_can_never_start_end_the_run(ray_cluster, tmp_path):
     settings = TrainSettings(device="cpu", runtime_env=str(tmp_path / "env.yaml"))
     with Cluster(Location.of(tmp_path)) as cluster, pytest.raises(recray.RecrayError, match=r"missing.zip"):
         train(cluster, settings, lambda shard, device: None, nothing)
+
+
+def answers_to(cluster, choice, endpoint, user):
+    replies = ReplyStore.of(cluster.store, choice.model)
+    batches = data.ask(cluster, choice, endpoint, replies, [poll(name=user, votes=2)], {})
+    return [answer for _, answers in batches for answer in answers.values()]
+
+
+def test_an_embedded_model_is_loaded_once_for_several_stages(ray_cluster, tmp_path):
+    folder = write_small_qwen(tmp_path / "model")
+    choice = Choice.local(LlmSettings(), "embedded", str(folder))
+    with Cluster(Location.of(tmp_path)) as cluster:
+        first = answers_to(cluster, choice, None, "Ann")
+        (folder / "model.safetensors").unlink()
+        second = answers_to(cluster, choice, None, "Bo")
+    assert [type(answer) for answer in first + second] == [Reply] * 4
+
+
+@pytest.mark.skipif(not os.environ.get("RECRAY_TEST_VLLM"), reason="RECRAY_TEST_VLLM is not set")
+def test_a_real_vllm_is_hosted_behind_a_key_and_stops(ray_cluster, llm_model, tmp_path):
+    """RECRAY_TEST_VLLM is the command that starts a server, up to the model's name."""
+    arguments = ["--enforce-eager", "--dtype", "float32"]  # many CPUs only emulate bfloat16
+    settings = LlmSettings(command=shlex.split(os.environ["RECRAY_TEST_VLLM"]), arguments=arguments)
+    choice = Choice.local(settings, "vllm", llm_model)
+    with Cluster(Location.of(tmp_path)) as cluster:
+        endpoint = Replicas(cluster, choice).endpoint()
+        models = f"{endpoint.urls[0]}/models"
+        assert httpx.get(models, trust_env=False).status_code == 401
+        assert [type(answer) for answer in answers_to(cluster, choice, endpoint, "Ann")] == [Reply] * 2
+        cluster.release_idle()
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(models, trust_env=False)
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=12))
