@@ -73,27 +73,29 @@ class Replicas:
         cluster.idle_holders.append(self.stop)
         cluster.callback(self.stop)
 
-    def _start(self) -> Booking:
-        say(f"Starting up to {self.count} vLLM replica(s) of {self.choice.model}, with {self.share} each.")
-        booking = Booking(self.cluster, self.share, self.count)
-        actor = self.cluster.ray.remote(
-            num_cpus=0, num_gpus=self.share.gpus, max_restarts=MAX_RESTARTS, max_task_retries=MAX_RESTARTS
-        )(ReplicaActor)
-        for place in booking.places:
-            self._actors[place] = actor.options(scheduling_strategy=place.strategy).remote(
+    def _actor_in(self, place: Place) -> Any:
+        if place not in self._actors:
+            actor = self.cluster.ray.remote(
+                num_cpus=0,
+                num_gpus=self.share.gpus,
+                scheduling_strategy=place.strategy,
+                max_restarts=MAX_RESTARTS,
+                max_task_retries=MAX_RESTARTS,
+            )(ReplicaActor)
+            self._actors[place] = actor.remote(
                 self.choice, self.key, loopback=self.cluster.alone, threads=self.share.threads
             )
-        return booking
+        return self._actors[place]
 
     def endpoint(self) -> Endpoint:
         """Waits until the replicas that have a place are healthy. One whose node has died has a new address."""
         settings = self.choice.settings
+        if self._booking is None:
+            say(f"Starting up to {self.count} vLLM replica(s) of {self.choice.model}, with {self.share} each.")
+            self._booking = Booking(self.cluster, self.share, self.count)
         try:
-            self._booking = booking = self._booking or self._start()
-            # Asked before the booking is settled, so that the first ones load while further nodes start.
-            asked = {place: self._actors[place].url.remote() for place in booking.places}
-            booking.settle(Wait(f"{self.share} for vLLM", settings.start_timeout, "llm.start_timeout"))
-            urls = self._healthy({place: asked[place] for place in booking.places})
+            self._booking.settle(Wait(f"{self.share} for vLLM", settings.start_timeout, "llm.start_timeout"))
+            urls = self._healthy({place: self._actor_in(place).url.remote() for place in self._booking.places})
         except BaseException:
             self.stop()
             raise
@@ -140,4 +142,5 @@ class Replicas:
             return
         ray = self.cluster.ray
         with booking, contextlib.suppress(ray.exceptions.RayError):
-            ray.get([actors[place].stop.remote() for place in booking.granted], timeout=STOP_SECONDS)
+            stopping = [actors[place].stop.remote() for place in booking.granted if place in actors]
+            ray.get(stopping, timeout=STOP_SECONDS)

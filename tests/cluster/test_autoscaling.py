@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 # No llm.engine, llm.model or train.device.
 JOB = QUICK | {"augment": {"quantile": 0.2, "votes": 2}, "refit": False}
 JOB |= {"llm.verdict_seeds": 1, "llm.audition": False}  # the stand-in for vLLM would not pass it
+JOB |= {"augment.ballot": "token"}  # nor can it give a text's likelihood
 GRID = {"study.sampler": "grid", "study.search.model.cl_weight": [0.01, 0.1]}
 MODEL = "Qwen/Qwen2.5-32B-Instruct"  # for the 80 GiB of the pretend card
 
