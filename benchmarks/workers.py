@@ -26,6 +26,7 @@ from recray.graph.neighbour_sums import pick_kernel
 from recray.graph.settings import ModelSettings
 from recray.store import Store
 from recray.training.fit import Fit, execute
+from recray.training.memory import WORKER_ENVIRONMENT
 from recray.training.sharding import Shard
 
 T = TypeVar("T")
@@ -159,6 +160,7 @@ def main(
         epochs: How many to train. The fastest is reported.
         kernel: As `train.kernel`.
     """
+    os.environ |= WORKER_ENVIRONMENT
     log, tiny_log = generated_log(edges), generated_log(WARM_UP_EDGES)
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Location.of(folder))

@@ -22,8 +22,11 @@ def can_take(values: torch.Tensor) -> bool:
 
 def share_threads() -> int:
     """Gives numba as many threads as torch has, and returns their number."""
-    threads = min(torch.get_num_threads(), MOST_THREADS)
+    allowed = torch.get_num_threads()
+    threads = min(allowed, MOST_THREADS)
     numba.set_num_threads(threads)
+    if torch.get_num_threads() != allowed:  # they share OpenMP, which numba sets to every core when it starts
+        torch.set_num_threads(allowed)
     return threads
 
 

@@ -16,12 +16,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recray.base.errors import DamagedError, FileError
+from recray.base.files import Location
 from recray.models.scorer import Embeddings
 from recray.store import Entry
 from recray.training.loop import Checkpoint, Fitted, Training, Weights
 from recray.training.sharding import Shard
 
 FOLDER = "checkpoints"
+LISTING_TRIES = 5
 _PIECE = re.compile(r"epoch-(\d+)-([0-9a-f]+)-\d+-of-(\d+)")
 
 
@@ -78,9 +80,15 @@ class Checkpoints:
     def _piece(self, name: _Name, number: int) -> Entry:
         return Entry(self.folder / f"epoch-{name.epoch}-{name.attempt}-{number}-of-{name.n_pieces}")
 
+    def _files(self) -> list[Location]:
+        for _ in range(LISTING_TRIES):
+            with contextlib.suppress(FileNotFoundError):  # another attempt deleted a folder during the listing
+                return self.folder.files(recursive=True)
+        return []
+
     def _whole_ones(self) -> list[_Name]:
         """Latest first."""
-        manifests = [file for file in self.folder.files(recursive=True) if file.name.endswith(".json")]
+        manifests = [file for file in self._files() if file.name.endswith(".json")]
         folders = {posixpath.basename(posixpath.dirname(file.path)) for file in manifests}
         matches = filter(None, map(_PIECE.fullmatch, folders))
         pieces = Counter(_Name(int(match[1]), match[2], int(match[3])) for match in matches)
@@ -99,7 +107,7 @@ class Checkpoints:
                 if (found := self._piece(name, number).find()) is None:
                     return None
                 pieces.append(found.get())
-            except DamagedError:
+            except (DamagedError, FileNotFoundError):
                 return None
             taken.append(slice(start - held.start, stop - held.start))
         return pieces[0] if name.n_pieces == self.layout.piece.size else _joined(pieces, taken)

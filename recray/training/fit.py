@@ -158,7 +158,7 @@ def train_on_worker(fits: list[Fit], kernel: str, status: Location, shard: Shard
         shard: This worker.
         device: Where it trains.
     """
-    shard, writer = Shard(shard.rank, shard.size), StatusWriter(status)
+    writer = StatusWriter(status)
 
     def tell(number: int, phase: str) -> None:
         writer.tell(Status(number, f"{fits[number].label}: {phase}"))

@@ -177,3 +177,13 @@ def test_the_benchmark_of_workers_compares_their_weights(capsys):
     compare_workers(edges=3000, models="votegcl", dim=8, epochs=1)
     one, two = (json.loads(line[line.index("{") :]) for line in capsys.readouterr().out.splitlines())
     assert float(one["distance"]) == 0 < float(two["distance"]) < 1e-4
+
+
+def _threads_after_training(shard):
+    finish(training("lightgcn", epochs=1, shard=shard))
+    return torch.get_num_threads()
+
+
+def test_the_kernels_leave_a_worker_its_share_of_the_threads():
+    with Workers(1) as fresh_process:
+        assert fresh_process.run(_threads_after_training, 1) == [1]
