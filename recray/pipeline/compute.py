@@ -67,7 +67,7 @@ class RayCompute:
         return not self.cluster.joined
 
     def capacity(self) -> Hardware:
-        return resources.hardware(self.cluster)
+        return resources.capacity(self.cluster)
 
     def hardware(self) -> Hardware:
         return resources.hardware(self.cluster)
