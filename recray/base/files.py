@@ -85,8 +85,11 @@ class Location:
     def files(self, recursive: bool = False) -> list[Location]:
         """The whole files in this folder, and in those below it if `recursive`, sorted. None if it is missing."""
         with self._naming_faults("list"):
-            found = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
-        paths = sorted(info.path for info in found if info.is_file and not info.path.endswith(UNFINISHED))
+            selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        try:
+            found = self.system.get_file_info(selector)
+        except FileNotFoundError:  # another process deleted a folder while it was being listed
+            return self.files(recursive)
         return [Location(self.system, path) for path in paths]
 
     def open(self) -> pa.NativeFile:

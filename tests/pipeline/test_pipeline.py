@@ -23,7 +23,7 @@ def run(sample, tmp_path):
 def test_a_log_too_thin_to_give_the_ranker_examples_still_runs(run):
     log = pd.DataFrame([(user, (user + step) % 5) for user in range(10) for step in range(3)], columns=["user", "item"])
     found = run({"data.interactions": log, "ranker.name": "irl", "baselines": ["ease"]}).load().recommend()
-    assert (len(found), len(found.merge(log.astype(str)))) == (20, 0)
+    assert (len(found), len(found.merge(log))) == (20, 0)
 
 
 def test_what_can_never_work_is_refused_before_training(run, tmp_path):

@@ -168,7 +168,7 @@ def test_a_steady_model_stops_early_and_fewer_votes_are_a_prefix():
     assert replace(polls[0], votes=3).requests == polls[0].requests[:3]
 
 
-WINDOW = dataset(**generate(40, 96, 30)).window(TRAIN)
+WINDOW = dataset(**generate(40, 96, 30), split="last").window(TRAIN)
 
 
 def prompt(window=WINDOW, fits=lambda prompt, reply: True, template=None, **settings):
