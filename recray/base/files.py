@@ -84,12 +84,13 @@ class Location:
 
     def files(self, recursive: bool = False) -> list[Location]:
         """The whole files in this folder, and in those below it if `recursive`, sorted. None if it is missing."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         with self._naming_faults("list"):
-            selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        try:
-            found = self.system.get_file_info(selector)
-        except FileNotFoundError:  # another process deleted a folder while it was being listed
-            return self.files(recursive)
+            try:
+                found = self.system.get_file_info(selector)
+            except FileNotFoundError:  # another process deleted a folder while it was being listed
+                return self.files(recursive)
+        paths = sorted(info.path for info in found if info.is_file and not info.path.endswith(UNFINISHED))
         return [Location(self.system, path) for path in paths]
 
     def open(self) -> pa.NativeFile:
