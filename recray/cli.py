@@ -121,12 +121,13 @@ def _write(table: Any, out: str | None) -> None:
 
 
 def _show(run: Any) -> None:
+    from recray.base.files import below
     from recray.report.console import run_summary
 
     _print("\n" + run_summary(run.metrics))
     requests = "LLM requests in this run: {requests:,} made, {cached:,} from the store, {failed:,} unusable."
     _print(requests.format(**run.metrics["llm"]))
-    _print(f"Report: {run.out}/report.html")
+    _print(f"Report: {below(run.out, 'report.html')}")
 
 
 @app.command()
@@ -150,9 +151,11 @@ def check(words: Words = None) -> None:
 @app.command()
 def tune(words: Words = None) -> None:
     """Search settings with Ray Tune, and run the winner."""
+    from recray.base.files import below
+
     study = recray.tune(*words or [])
     _print(study.verdict)
-    _print(f"Report: {study.out}/report.html\nJob file: {study.out}/best.yaml")
+    _print(f"Report: {below(study.out, 'report.html')}\nJob file: {below(study.out, 'best.yaml')}")
 
 
 @app.command()

@@ -114,12 +114,6 @@ def _kept_run(cluster: Cluster, settings: TrainSettings) -> TrainRun:
     return run
 
 
-def start_early(cluster: Cluster, settings: TrainSettings) -> None:
-    """Lets the workers that `settings` ask for start in the background, where idle ones cost `cluster` nothing."""
-    if _keeps_workers(cluster, settings):
-        _kept_run(cluster, settings)
-
-
 def _see_through(runs: list[TrainRun], works: Sequence[Work], tick: Tick) -> None:
     """Gives each of the `works` to the first of the `runs` that is free."""
     wait = Wait(f"{runs[0].plan.workers} training worker(s) with {runs[0].plan.share} each to start")

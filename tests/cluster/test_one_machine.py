@@ -18,7 +18,7 @@ from recray.cluster import data
 from recray.cluster.fits import chains
 from recray.cluster.replicas import Replicas
 from recray.cluster.session import Cluster
-from recray.cluster.train import start_early, train, train_each
+from recray.cluster.train import train, train_each
 from recray.graph.settings import TrainSettings
 from recray.llm.choice import Choice
 from recray.llm.messages import Reply
@@ -47,7 +47,6 @@ def test_workers_start_once_outlive_a_crash_and_pass_on_a_refusal(ray_cluster, t
         raise recray.InputError("model.lr: too high")
 
     with Cluster(Location.of(tmp_path)) as cluster:
-        start_early(cluster, ONE_CPU_WORKER)
         train(cluster, ONE_CPU_WORKER, partial(note_process, "first"), nothing)
         works = [partial(note_process, "second"), crash_once, partial(note_process, "third")]
         train_each(cluster, ONE_CPU_WORKER, works, nothing)

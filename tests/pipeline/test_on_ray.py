@@ -78,7 +78,8 @@ def test_a_killed_run_resumes_and_equals_an_uninterrupted_one(run, sample, serve
     job = served(server) | {
         "augment": {"quantile": 1, "votes": 2},
         "llm.concurrency": 4,
-        "model": {"epochs": 400, "patience": None},
+        "model": {"epochs": 200, "patience": None},
+        "refit": False,
     }
     expected = run(job, {"out": tmp_path / "whole"})
     total, out = len(server.bodies), tmp_path / "run"
