@@ -15,17 +15,7 @@ from recray.report.verdict import llm_notes, llm_verdict
 from recray.voting import forms
 from tests.llm.hub import write_small_qwen
 from tests.pipeline.support import served
-from tests.support import QUICK, by_title, candidates, completion, run_locally, write_sample
-
-
-@pytest.fixture
-def run(sample, tmp_path):
-    def go(*changes):
-        return run_locally(
-            QUICK, {"data.interactions": sample, "out": tmp_path / "run", "llm.engine": "none"}, *changes
-        )
-
-    return go
+from tests.support import by_title, candidates, completion, write_sample
 
 
 def test_only_new_votes_are_paid_for(run, server):

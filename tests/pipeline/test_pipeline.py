@@ -7,17 +7,6 @@ import pytest
 
 import recray
 from recray.base.files import Location
-from tests.support import QUICK, run_locally
-
-
-@pytest.fixture
-def run(sample, tmp_path):
-    def go(*changes):
-        return run_locally(
-            QUICK, {"data.interactions": sample, "out": tmp_path / "run", "llm.engine": "none"}, *changes
-        )
-
-    return go
 
 
 def test_a_log_too_thin_to_give_the_ranker_examples_still_runs(run):

@@ -7,17 +7,6 @@ import pandas as pd
 import pytest
 
 import recray
-from tests.support import QUICK, run_locally
-
-
-@pytest.fixture
-def run(sample, tmp_path):
-    def go(*changes):
-        return run_locally(
-            QUICK, {"data.interactions": sample, "out": tmp_path / "run", "llm.engine": "none"}, *changes
-        )
-
-    return go
 
 
 def test_a_setting_redoes_only_the_stages_that_read_it(run):
