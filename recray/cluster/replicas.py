@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import time
 from typing import Any
 
 from recray.base.console import say
@@ -18,6 +19,7 @@ from recray.llm.replica import Replica
 from recray.llm.server import Endpoint
 
 RESTART_SECONDS = 300  # how long a request waits for a server that has died to come back
+RECOUNT_SECONDS = 10
 STOP_SECONDS = 15
 REPORT_SECONDS = 60  # after llm.start_timeout, for a replica to say why it is not healthy
 MAX_RESTARTS = 3
@@ -141,6 +143,11 @@ class Replicas:
         if booking is None:
             return
         ray = self.cluster.ray
+        free_afterwards = ray.available_resources().get("GPU", 0) + len(booking.granted) * self.share.gpus
         with booking, contextlib.suppress(ray.exceptions.RayError):
             stopping = [actors[place].stop.remote() for place in booking.granted if place in actors]
             ray.get(stopping, timeout=STOP_SECONDS)
+        # Ray's count lags behind, and the next stage sizes itself by it. Another job may take the GPUs meanwhile.
+        deadline = time.monotonic() + RECOUNT_SECONDS
+        while ray.available_resources().get("GPU", 0) < free_afterwards and time.monotonic() < deadline:
+            time.sleep(0.1)

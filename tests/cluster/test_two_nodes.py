@@ -47,7 +47,7 @@ def job(bucket, server):
         "data.interactions": bucket("data"),
         "llm": {"url": server.url, "concurrency": IN_FLIGHT, "audition": False, "verdict_seeds": 1},
         "augment": {"quantile": 0.5, "votes": 2},
-        "model": {"dim": 16, "epochs": 50, "patience": None},
+        "model": {"dim": 16, "epochs": 200, "patience": None},
         "train.workers": 2,
         "refit": False,
     }
